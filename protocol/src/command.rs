@@ -1,0 +1,210 @@
+//! What a controller tells a Runner to do, and what comes of it.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use crate::Identity;
+use crate::catalog::Catalog;
+use crate::error::to_value;
+use crate::handshake::iso_time;
+use crate::question::Response;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum CommandType {
+    #[serde(rename = "run.prepare")]
+    RunPrepare,
+    #[serde(rename = "run.attach")]
+    RunAttach,
+    #[serde(rename = "run.cancel")]
+    RunCancel,
+    #[serde(rename = "session.open")]
+    SessionOpen,
+    #[serde(rename = "session.snapshot")]
+    SessionSnapshot,
+    #[serde(rename = "session.close")]
+    SessionClose,
+    #[serde(rename = "session.destroy")]
+    SessionDestroy,
+    #[serde(rename = "session.budget.increase")]
+    SessionBudgetIncrease,
+    #[serde(rename = "session.goal.get")]
+    SessionGoalGet,
+    #[serde(rename = "session.goal.set")]
+    SessionGoalSet,
+    #[serde(rename = "session.goal.clear")]
+    SessionGoalClear,
+    #[serde(rename = "interaction.receipt")]
+    InteractionReceipt,
+    #[serde(rename = "turn.start")]
+    TurnStart,
+    #[serde(rename = "turn.steer")]
+    TurnSteer,
+    #[serde(rename = "turn.interrupt")]
+    TurnInterrupt,
+    #[serde(rename = "turn.stop")]
+    TurnStop,
+    #[serde(rename = "semantic_tool.result")]
+    ToolResult,
+    #[serde(rename = "request.resolve")]
+    RequestResolve,
+    #[serde(rename = "runner.drain")]
+    RunnerDrain,
+    #[serde(rename = "runner.suspend")]
+    RunnerSuspend,
+    #[serde(rename = "runner.shutdown")]
+    RunnerShutdown,
+}
+
+impl CommandType {
+    /// Whether the Runner exits once this command's result is acknowledged.
+    pub fn ends_runner(self) -> bool {
+        matches!(self, Self::RunnerSuspend | Self::RunnerShutdown)
+    }
+}
+
+/// A command as it is stored and sent. A resend must match it in every field.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Command {
+    pub schema: String,
+    pub command_id: String,
+    pub controller_seq: u64,
+    #[serde(rename = "type")]
+    pub kind: CommandType,
+    pub issued_at: String,
+    pub payload: Value,
+    /// Fields that other controllers add. They count towards a command's fingerprint.
+    #[serde(flatten)]
+    pub extra: Map<String, Value>,
+}
+
+impl Command {
+    pub fn new(seq: u64, kind: CommandType, payload: &impl Serialize, now: Timestamp) -> Self {
+        Self {
+            schema: "paperclip.prp.command.v1".into(),
+            command_id: format!("command-{seq}"),
+            controller_seq: seq,
+            kind,
+            issued_at: iso_time(now),
+            payload: to_value(payload),
+            extra: Map::new(),
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum CommandStatus {
+    Completed,
+    Failed,
+    Rejected,
+    Indeterminate,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct CommandResult {
+    pub command_id: String,
+    pub command_type: CommandType,
+    pub controller_seq: u64,
+    pub status: CommandStatus,
+    #[serde(default)]
+    pub result: Value,
+    /// Fields that newer Runners add. They count towards a result's digest.
+    #[serde(flatten)]
+    pub extra: Map<String, Value>,
+}
+
+impl CommandResult {
+    /// Why the command did nothing, if so. `completed` can wrap a rejection.
+    pub fn failure(&self) -> Option<&str> {
+        let refused =
+            self.status != CommandStatus::Completed || self.result["status"] == "rejected";
+        let reason = ["message", "reason", "code"].into_iter().find_map(|key| self.text(key));
+        refused.then(|| reason.unwrap_or("the Runner gave no reason"))
+    }
+
+    /// A string member of the result.
+    pub fn text(&self, key: &str) -> Option<&str> {
+        self.result[key].as_str()
+    }
+}
+
+/// The payload of `run.prepare` and `run.attach`.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Prepare {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub provider: Option<ProviderDescriptor>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub completion_contract: Option<CompletionContract>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub authorized_tools: Option<Catalog>,
+    /// Present when a warm Runner is to move to another run.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub paperclip_next_authority: Option<NextAuthority>,
+}
+
+/// Which agent a Runner is to start.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct ProviderDescriptor {
+    /// `codex` under Paperclip's Runner, `scripted` under the built-in one.
+    pub kind: String,
+    pub provider: String,
+    pub driver: String,
+    pub provider_version: String,
+    pub command: String,
+    pub args: Vec<String>,
+    pub cwd: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub instructions: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub model: Option<String>,
+    /// The provider's session to resume.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub provider_session_id: Option<String>,
+    /// Built-in Runner only: the controller drops deltas, so completed messages must be whole.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub whole_messages: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct CompletionContract {
+    pub revision: String,
+    pub criterion_ids: Vec<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct NextAuthority {
+    pub identity: Identity,
+    /// Such as `{"mode":"connect","connectUrl":…}`. A receipt repeats it as it came.
+    pub connection: Value,
+}
+
+/// The payload of `turn.start` and `turn.steer`.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Prompt {
+    pub text: String,
+}
+
+/// The payload of `semantic_tool.result`.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ToolResult {
+    pub call_id: String,
+    pub operation_id: String,
+    pub result: Value,
+    #[serde(default)]
+    pub is_error: bool,
+}
+
+/// The payload of `request.resolve`.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Resolution {
+    pub request_id: String,
+    pub response: Response,
+}

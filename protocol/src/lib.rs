@@ -1,0 +1,40 @@
+//! PRP, the Paperclip Runner Protocol: wire types, digests, the handshake, the secure channel and
+//! the state machines of both ends.
+//!
+//! Nothing here opens a socket or reads a clock. Callers pass in what arrived and the time, and
+//! send what comes back.
+
+pub mod canonical;
+pub mod catalog;
+pub mod channel;
+pub mod command;
+pub mod controller;
+pub mod credential;
+mod error;
+pub mod event;
+pub mod handshake;
+mod identity;
+pub mod message;
+pub mod question;
+pub mod warm;
+
+pub use error::ProtocolError;
+pub use identity::Identity;
+
+/// The `protocol` field of every envelope.
+pub const PROTOCOL: &str = "paperclip.runner";
+
+/// The only version spoken. Version 1 hides events, and newer Runners still offer 2.
+pub const VERSION: u32 = 2;
+
+/// The longest WebSocket message that either end accepts.
+pub const MAX_FRAME_BYTES: usize = 1024 * 1024;
+
+/// The most JSON that one command or event may carry: a frame is hex, and has an envelope.
+pub const MAX_PAYLOAD_BYTES: usize = 480 * 1024;
+
+/// Where a Runner dials, followed by its run's id.
+pub const CONNECT_PATH: &str = "/api/runner/v1/connect";
+
+/// The variable in which a Runner is handed its one-use ticket.
+pub const TICKET_VARIABLE: &str = "PAPERCLIP_RUNNER_BOOTSTRAP_TICKET";
