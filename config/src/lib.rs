@@ -1,1 +1,29 @@
-//! config
+//! Holdover's settings: the TOML file, the environment, and their validation.
+
+mod agent;
+mod budget;
+mod error;
+mod file;
+mod keys;
+mod name;
+mod server;
+mod tool;
+mod value;
+
+pub use agent::{Agent, Lifecycle, RunnerChoice};
+pub use budget::Budget;
+pub use error::ConfigError;
+pub use file::{Config, Timing};
+pub use keys::{MasterKey, parse_keys};
+pub use name::{InvalidName, Name};
+pub use server::{DEFAULT_LISTEN, ServerSettings};
+pub use tool::{Effect, Tool};
+pub use value::Secret;
+
+/// Reads one environment variable. Tests and embedding programs can supply their own.
+pub type Variables<'a> = &'a dyn Fn(&str) -> Option<String>;
+
+/// The process's own environment.
+pub fn process_variable(name: &str) -> Option<String> {
+    std::env::var(name).ok()
+}

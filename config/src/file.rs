@@ -1,0 +1,201 @@
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::agent::AgentTable;
+use crate::error::Invalid;
+use crate::tool::ToolTable;
+use crate::{Agent, ConfigError, Name, Variables};
+
+/// The contents of `holdover.toml`.
+#[derive(Debug, Clone)]
+pub struct Config {
+    pub timing: Timing,
+    /// The most runs and warm sessions that one server owns.
+    pub max_runs: usize,
+    pub agents: BTreeMap<Name, Agent>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Timing {
+    /// How long a silent server keeps its runs. It is renewed at a third of this.
+    #[serde(with = "humantime_serde")]
+    pub lease: Duration,
+    /// How long a Runner goes on without any server.
+    #[serde(with = "humantime_serde")]
+    pub reconnect_grace: Duration,
+    /// How long a Runner has to connect and open its agent's session.
+    #[serde(with = "humantime_serde")]
+    pub start_timeout: Duration,
+    /// How long an agent has to heed a Stop before it is ended.
+    #[serde(with = "humantime_serde")]
+    pub stop_deadline: Duration,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct File {
+    #[serde(default, with = "humantime_serde")]
+    lease: Option<Duration>,
+    #[serde(default, with = "humantime_serde")]
+    reconnect_grace: Option<Duration>,
+    #[serde(default, with = "humantime_serde")]
+    start_timeout: Option<Duration>,
+    #[serde(default, with = "humantime_serde")]
+    stop_deadline: Option<Duration>,
+    max_runs: Option<usize>,
+    #[serde(default)]
+    environments: Environments,
+    #[serde(default)]
+    agents: BTreeMap<Name, AgentTable>,
+    #[serde(default)]
+    tools: BTreeMap<String, ToolTable>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Environments {
+    local: Local,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Local {
+    state_dir: Option<PathBuf>,
+}
+
+impl Config {
+    pub fn load(path: &Path, variables: Variables) -> Result<Self, ConfigError> {
+        let read = |source| ConfigError::Read { path: path.to_owned(), source };
+        let text = std::fs::read_to_string(path).map_err(read)?;
+        Self::parse(&text, &std::path::absolute(path).map_err(read)?, variables)
+    }
+
+    /// `path` names the file in errors, and a relative `state_dir` lies beside it.
+    pub fn parse(text: &str, path: &Path, variables: Variables) -> Result<Self, ConfigError> {
+        let file: File = toml::from_str(text).map_err(|error| {
+            let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
+            let line = before.matches('\n').count() + 1;
+            ConfigError::Syntax { path: path.to_owned(), line, message: error.message().to_owned() }
+        })?;
+        file.resolve(path.parent().unwrap_or(path), variables).map_err(|invalid| {
+            ConfigError::Invalid {
+                path: path.to_owned(),
+                key: invalid.key,
+                problem: invalid.problem,
+            }
+        })
+    }
+}
+
+impl File {
+    fn resolve(self, beside: &Path, variables: Variables) -> Result<Config, Invalid> {
+        let timing = self.timing()?;
+        let state_dir = match self.environments.local.state_dir {
+            Some(dir) => beside.join(dir),
+            None => default_state_dir(variables),
+        };
+        let mut tools = BTreeMap::new();
+        for (name, table) in self.tools {
+            Invalid::unless(
+                is_tool_name(&name),
+                &format!("tools.{name}"),
+                "a tool's name has 1 to 64 letters, digits, _ or -, begins with a letter, \
+                 and does not begin with paperclip_",
+            )?;
+            let tool = table.resolve(&name, variables).map_err(|e| e.under("tools", &name))?;
+            tools.insert(name, tool);
+        }
+        let mut agents = BTreeMap::new();
+        for (name, table) in self.agents {
+            let agent = table.resolve(&state_dir, &tools, variables);
+            agents.insert(name.clone(), agent.map_err(|e| e.under("agents", name.as_str()))?);
+        }
+        Ok(Config { timing, max_runs: self.max_runs.unwrap_or(20_000), agents })
+    }
+
+    fn timing(&self) -> Result<Timing, Invalid> {
+        let pick = |key, given: Option<Duration>, default| {
+            let value = given.unwrap_or(Duration::from_secs(default));
+            let range = Duration::from_secs(1)..=Duration::from_secs(6 * 3600);
+            Invalid::unless(range.contains(&value), key, "must be between 1s and 6h")
+                .map(|()| value)
+        };
+        let timing = Timing {
+            lease: pick("lease", self.lease, 60)?,
+            reconnect_grace: pick("reconnect_grace", self.reconnect_grace, 420)?,
+            start_timeout: pick("start_timeout", self.start_timeout, 60)?,
+            stop_deadline: pick("stop_deadline", self.stop_deadline, 10)?,
+        };
+        Invalid::unless(
+            timing.lease < timing.reconnect_grace,
+            "lease",
+            "must be shorter than reconnect_grace, or Runners would give up before a takeover",
+        )?;
+        Ok(timing)
+    }
+}
+
+fn default_state_dir(variables: Variables) -> PathBuf {
+    let absolute = |name| variables(name).map(PathBuf::from).filter(|dir| dir.is_absolute());
+    let home = || absolute("HOME").map(|home| home.join(".local/state"));
+    let base = absolute("XDG_STATE_HOME").or_else(home);
+    base.unwrap_or_else(|| "/var/lib".into()).join("holdover-runners")
+}
+
+/// What model providers accept as a function's name.
+fn is_tool_name(name: &str) -> bool {
+    name.len() <= 64
+        && name.starts_with(|first: char| first.is_ascii_alphabetic())
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '_' | '-'))
+        && !name.starts_with("paperclip_")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(text: &str) -> Result<Config, String> {
+        let variables = |name: &str| Some(format!("/{name}")).filter(|_| name != "UNSET");
+        Config::parse(text, Path::new("/etc/holdover.toml"), &variables).map_err(|e| e.to_string())
+    }
+
+    #[test]
+    fn omitted_defaults_and_order_do_not_change_an_agent() {
+        let tools = "[tools.a]\nurl = 'http://a/'\n[tools.b]\nurl = 'http://b/'\n[agents.x]\n";
+        let short = parse(&format!("{tools}scripted = true\ntools = ['a', 'b']")).unwrap();
+        let long = "tools = ['b', 'a']\nlifecycle = 'per-turn'\nkeep_deltas = true\n\
+                    environment = 'local'\nscripted = true";
+        assert_eq!(short.agents, parse(&format!("{tools}{long}")).unwrap().agents);
+    }
+
+    #[test]
+    fn a_file_saved_on_windows_reads_the_same() {
+        let text = "lease = '9s'\n[agents.'助手']\nscripted = true\n";
+        let clean = parse(text).unwrap();
+        let saved = parse(&format!("\u{feff}{}", text.replace('\n', "\r\n"))).unwrap();
+        assert_eq!((clean.timing, clean.agents), (saved.timing, saved.agents));
+    }
+
+    #[test]
+    fn errors_name_the_place_and_the_cause() {
+        let agent = "[agents.x]\nscripted = true\n";
+        for (text, expected) in [
+            (format!("{agent}lifecyle = 'warm'"), "line 3: unknown field `lifecyle`"),
+            (format!("{agent}tools = ['pay']"), "agents.x.tools: there is no [tools.pay]"),
+            (format!("{agent}env.A.from_env = 'UNSET'"), "env.A: UNSET is not set"),
+            (format!("{agent}env.A.from_env = 'HOLDOVER_KEY'"), "cannot be passed on"),
+            (format!("{agent}workspace = '/w/{{run}}'"), "knows only {company} and {task}"),
+            ("[agents.x]".into(), "agents.x.command: is missing"),
+            ("lease = '10m'".into(), "lease: must be shorter than reconnect_grace"),
+            ("[tools.t]\nurl = 'file:///x'".into(), "tools.t.url: must begin with http"),
+            ("[tools.t]\nurl = 'http://t/'\nsecret = 'abc'".into(), "tools.t.secret"),
+            ("[tools.t]\nurl = 'http://t/'\ninput_schema.type = 3".into(), "tools.t.input_schema"),
+        ] {
+            let error = parse(&text).unwrap_err();
+            assert!(error.contains(expected), "{error}");
+        }
+    }
+}

@@ -1,0 +1,76 @@
+use url::Url;
+
+use crate::{ConfigError, MasterKey, Secret, Variables, parse_keys};
+
+pub const DEFAULT_LISTEN: &str = "127.0.0.1:7420";
+
+/// What a server takes from its environment.
+#[derive(Debug, Clone)]
+pub struct ServerSettings {
+    pub database_url: Secret,
+    /// At least one. The database says which of them wraps new data keys.
+    pub keys: Vec<MasterKey>,
+    pub operator_token: Secret,
+    /// `host:port`.
+    pub listen: String,
+    /// Where Runners reach any server. By default, this server's own address.
+    pub public_url: Option<Url>,
+    /// Where peers reach this server. By default, worked out from the listener.
+    pub advertise_url: Option<Url>,
+}
+
+impl ServerSettings {
+    pub fn from_variables(variables: Variables) -> Result<Self, ConfigError> {
+        // Dashboards and `.env` files leave empty values and stray line ends behind.
+        let get = |name: &str| {
+            variables(name).map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
+        };
+        let wrong = |name, problem: &str| ConfigError::Variable { name, problem: problem.into() };
+        let url = |name| {
+            let parse = |text: String| {
+                let url = Url::parse(&text).ok().filter(is_base_url);
+                url.ok_or_else(|| wrong(name, "must look like https://host[:port][/prefix]"))
+            };
+            get(name).map(parse).transpose()
+        };
+
+        let keys = get("HOLDOVER_KEY").ok_or_else(|| {
+            let problem = "is not set. Give the key that this database is used with, \
+                           or for a new database make one with `holdover keygen`";
+            wrong("HOLDOVER_KEY", problem)
+        })?;
+        let keys = parse_keys(&keys).ok_or_else(|| {
+            wrong("HOLDOVER_KEY", "must be 32 bytes in base64, as `holdover keygen` prints them")
+        })?;
+        let database_url = get("HOLDOVER_DATABASE_URL")
+            .or_else(|| get("DATABASE_URL"))
+            .ok_or_else(|| wrong("HOLDOVER_DATABASE_URL", "is not set, nor is DATABASE_URL"))?;
+        let operator_token = get("HOLDOVER_TOKEN").ok_or_else(|| {
+            wrong("HOLDOVER_TOKEN", "is not set. `holdover keygen` prints a value that will do")
+        })?;
+        let listen = match (get("HOLDOVER_LISTEN"), get("PORT")) {
+            (Some(listen), _) => listen,
+            (None, Some(port)) => match port.parse::<u16>() {
+                Ok(port) => format!("[::]:{port}"),
+                Err(_) => return Err(wrong("PORT", "must be a number up to 65535")),
+            },
+            (None, None) => DEFAULT_LISTEN.into(),
+        };
+        Ok(Self {
+            database_url: database_url.into(),
+            keys,
+            operator_token: operator_token.into(),
+            listen,
+            public_url: url("HOLDOVER_PUBLIC_URL")?,
+            advertise_url: url("HOLDOVER_ADVERTISE_URL")?,
+        })
+    }
+}
+
+fn is_base_url(url: &Url) -> bool {
+    matches!(url.scheme(), "http" | "https" | "ws" | "wss")
+        && url.username().is_empty()
+        && url.password().is_none()
+        && url.query().is_none()
+        && url.fragment().is_none()
+}
