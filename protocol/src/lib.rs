@@ -16,6 +16,7 @@ pub mod handshake;
 mod identity;
 pub mod message;
 pub mod question;
+pub mod runner;
 pub mod warm;
 
 pub use error::ProtocolError;

@@ -1,1 +1,64 @@
-//! runner
+//! Holdover's built-in Runner: the daemon that keeps an agent working while servers come and go.
+//!
+//! The protocol's decisions are made in [`holdover_protocol::runner`]. This crate gives that state
+//! machine a socket, a disk and an agent.
+
+mod agent;
+mod driver;
+mod error;
+mod files;
+mod options;
+pub mod provider;
+mod scripted;
+mod socket;
+mod store;
+
+use holdover_protocol::TICKET_VARIABLE;
+use holdover_protocol::credential::Token;
+use tokio::signal::unix::{SignalKind, signal};
+
+pub use error::Error;
+pub use options::Options;
+
+use crate::agent::Agent;
+use crate::driver::Driver;
+use crate::provider::Environment;
+
+/// Runs until a suspend, a shutdown, a revocation or SIGTERM, which are all `Ok`.
+///
+/// It blocks its thread while it writes to disk, so give it a runtime of its own. For `wss`, the
+/// process must have installed a rustls crypto provider.
+pub async fn run(options: Options) -> Result<(), Error> {
+    let mut terminate = signal(SignalKind::terminate()).map_err(Error::Signal)?;
+    let (ticket, environment) = split_ticket(std::env::vars_os().collect())?;
+    let mut driver = Driver::open(options, &ticket)?;
+    let mut agent = Agent::restore(driver.durable(), environment)?;
+    let ended = tokio::select! {
+        biased;
+        _ = terminate.recv() => Ok(()),
+        ended = driver.run(&mut agent) => ended,
+    };
+    agent.end_provider().await;
+    ended
+}
+
+/// What is left is all that a provider ever sees.
+fn split_ticket(mut environment: Environment) -> Result<(Token, Environment), Error> {
+    let ticket = environment.remove(std::ffi::OsStr::new(TICKET_VARIABLE));
+    let ticket = ticket.and_then(|ticket| ticket.into_string().ok()).filter(|it| !it.is_empty());
+    Ok((ticket.ok_or(Error::NoTicket)?.into(), environment))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_ticket_is_taken_out_of_the_agents_environment() {
+        let given = [(TICKET_VARIABLE, "secret"), ("HOME", "/home")];
+        let (ticket, rest) = split_ticket(given.map(|(k, v)| (k.into(), v.into())).into()).unwrap();
+        assert_eq!(ticket.expose(), "secret");
+        assert_eq!(rest.keys().collect::<Vec<_>>(), ["HOME"]);
+        assert!(matches!(split_ticket(rest), Err(Error::NoTicket)));
+    }
+}

@@ -1,0 +1,311 @@
+//! The Runner's end of PRP. It knows nothing of agents: it hands out commands and takes events.
+//!
+//! A driver feeds it with the `handle_*` methods, and after each:
+//!
+//! 1. stores [`Runner::take_records`] as one atomic, durable write, before any other call;
+//! 2. stops if [`Runner::poll_exit`] says so;
+//! 3. carries out [`Runner::poll_socket`], [`Runner::poll_transmit`] and [`Runner::poll_command`];
+//! 4. sleeps until the next input, or for [`Runner::poll_timeout`].
+//!
+//! Nothing is sent or executed while records are waiting to be taken.
+
+mod commands;
+mod connection;
+mod durable;
+mod handshake;
+mod journal;
+mod lease;
+mod outbox;
+mod redial;
+#[cfg(test)]
+mod tests;
+mod warm;
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use rand::rngs::StdRng;
+use rand::{RngExt, SeedableRng};
+use serde_json::value::RawValue;
+
+pub use durable::{Durable, Record};
+pub use journal::Outcome;
+pub use outbox::Draft;
+
+use self::commands::Execution;
+use self::connection::Link;
+use self::lease::Lease;
+use self::redial::Redial;
+use self::warm::Transition;
+use crate::command::CommandResult;
+use crate::credential::{Credential, Token};
+use crate::{Identity, ProtocolError};
+
+/// How long a controller has for each step of a handshake, and to acknowledge a result.
+pub const STEP_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// The most that is set aside for control events. A small outbox sets aside a quarter.
+const CONTROL_RESERVE_BYTES: u64 = 1024 * 1024;
+
+#[derive(Debug, Clone)]
+pub struct Config {
+    pub identity: Identity,
+    pub connect_url: String,
+    pub runner_version: String,
+    pub runner_digest: String,
+    pub max_runtime: Option<Duration>,
+    pub reconnect_grace: Duration,
+    pub silence_timeout: Duration,
+    pub max_outbox_bytes: u64,
+    /// For nonces and jitter. Outside a simulation it must be random.
+    pub seed: [u8; 32],
+}
+
+/// One moment on two clocks, so that setting the time of day cannot use up the grace.
+#[derive(Debug, Clone, Copy)]
+pub struct Now {
+    /// Judges the lease and stamps events.
+    pub wall: Timestamp,
+    /// Monotonic, from any origin. Runs every other timer.
+    pub steady: Duration,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum SocketAction {
+    /// Answer with [`Runner::handle_opened`] or [`Runner::handle_closed`].
+    Dial(String),
+    /// Drop the socket, or the attempt to open it. Needs no answer.
+    Close(Hangup),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Transmit {
+    Text(String),
+    /// A WebSocket ping. Report its pong with [`Runner::handle_heard`].
+    Ping,
+}
+
+/// Why the Runner gave up a connection. It will dial again.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum Hangup {
+    #[error(transparent)]
+    Protocol(#[from] ProtocolError),
+    #[error("the controller did not answer in time")]
+    Late,
+    #[error("the controller has gone silent")]
+    Silent,
+    #[error("the controller states other terms for the lease")]
+    Lease,
+    #[error("the controller states another warm transition")]
+    Receipt,
+    #[error("the controller has too many messages unanswered")]
+    Flooded,
+    #[error("the Runner is moving to its next run")]
+    Moving,
+}
+
+/// Why the Runner cannot go on.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum Fatal {
+    #[error("no controller welcomed the Runner within the reconnect grace")]
+    GraceEnded,
+    #[error("the connection lease has expired")]
+    LeaseExpired,
+    #[error("the controller extended the lease unasked")]
+    UnaskedRenewal,
+    #[error("the Runner has reached its maximum runtime")]
+    RuntimeEnded,
+    #[error("the controller acknowledged event {got}, outside {acked} to {last}")]
+    AckOutOfBounds { got: u64, acked: u64, last: u64 },
+    #[error("expected command {expected}, but command {got} came")]
+    CommandGap { expected: u64, got: u64 },
+    #[error("command {0} was resent with a change")]
+    CommandChanged(u64),
+    #[error("a command came behind a suspend, a shutdown or a warm attach")]
+    CommandOutOfTurn,
+    #[error("the controller did not acknowledge the result of a suspend or shutdown")]
+    EndUnacknowledged,
+    #[error("the stored state belongs to another Runner, session or run")]
+    ForeignState,
+    #[error(transparent)]
+    Protocol(ProtocolError),
+}
+
+#[derive(Debug)]
+pub struct Runner {
+    config: Config,
+    rng: StdRng,
+    durable: Durable,
+    unstored: Vec<Record>,
+    /// The ticket's until the first welcome, then the lease's.
+    credential: Credential,
+    lease: Option<Lease>,
+    link: Link,
+    /// When to dial, give up a handshake step or give up a silent connection.
+    link_deadline: Duration,
+    socket_actions: VecDeque<SocketAction>,
+    redial: Redial,
+    runtime_ends: Option<Duration>,
+    execution: Execution,
+    transition: Option<Transition>,
+    /// The result of a suspend or shutdown, which waits for its acknowledgement.
+    ending: Option<CommandResult>,
+    exit: Option<Result<(), Fatal>>,
+}
+
+impl Runner {
+    /// `durable` is what an earlier process stored, or [`Durable::new`].
+    pub fn new(config: Config, ticket: &Token, durable: Durable, now: Now) -> Result<Self, Fatal> {
+        let mut runner = Self {
+            rng: StdRng::from_seed(config.seed),
+            unstored: Vec::new(),
+            credential: Credential::of(ticket),
+            lease: None,
+            link: Link::Waiting,
+            link_deadline: now.steady,
+            socket_actions: VecDeque::new(),
+            redial: Redial::new(config.reconnect_grace, now.steady),
+            runtime_ends: config.max_runtime.map(|limit| now.steady.saturating_add(limit)),
+            execution: Execution::Idle,
+            transition: None,
+            ending: None,
+            exit: durable.retired.then_some(Ok(())),
+            durable,
+            config,
+        };
+        runner.adopt_launch_identity()?;
+        Ok(runner)
+    }
+
+    pub fn durable(&self) -> &Durable {
+        &self.durable
+    }
+
+    /// An ACK is never worth a write of its own: losing it costs only a replay.
+    pub fn take_records(&mut self) -> Vec<Record> {
+        if !self.unstored.is_empty() {
+            self.unstored.push(Record::Acked(self.durable.outbox.acked()));
+        }
+        std::mem::take(&mut self.unstored)
+    }
+
+    /// Whether the agent's output may be read. Control events need no room. There is none between
+    /// two runs, since nothing may follow the old one's last event.
+    pub fn has_room(&self) -> bool {
+        self.durable.outbox.bytes() < self.window() && !self.is_moving()
+    }
+
+    /// Numbers an event and queues it.
+    pub fn emit(&mut self, draft: Draft, now: Now) {
+        let event = draft.into_event(self.durable.outbox.last() + 1, now.wall);
+        self.record(Record::Event(event));
+    }
+
+    /// Stores what the driver knows of its agent, in the same write as the events around it.
+    pub fn save_agent(&mut self, state: Box<RawValue>) {
+        self.record(Record::Agent(state));
+    }
+
+    pub fn poll_socket(&mut self) -> Option<SocketAction> {
+        self.socket_actions.pop_front()
+    }
+
+    pub fn poll_exit(&self) -> Option<Result<(), Fatal>> {
+        self.exit.clone().filter(|_| self.unstored.is_empty())
+    }
+
+    /// How long until [`Self::handle_timeout`] has work to do.
+    pub fn poll_timeout(&self, now: Now) -> Duration {
+        let steady = [self.redial.grace_ends(), self.runtime_ends, self.link.next_deadline()];
+        let steady = steady.into_iter().flatten().fold(self.link_deadline, Duration::min);
+        let lease = self.lease.as_ref().map(|lease| lease.timeout(self.may_renew(), now.wall));
+        steady.saturating_sub(now.steady).min(lease.unwrap_or(Duration::MAX))
+    }
+
+    /// Harmless when nothing is due.
+    pub fn handle_timeout(&mut self, now: Now) {
+        let passed = |deadline: Option<Duration>| deadline.is_some_and(|at| at <= now.steady);
+        if passed(self.runtime_ends) {
+            self.fail(Fatal::RuntimeEnded);
+        } else if self.lease.as_ref().is_some_and(|lease| lease.has_expired(now.wall)) {
+            self.fail(Fatal::LeaseExpired);
+        } else if passed(self.redial.grace_ends()) {
+            self.fail(Fatal::GraceEnded);
+        } else if self.exit.is_none() {
+            self.handle_link_timeout(now);
+        }
+    }
+
+    /// The socket closed, or could not be opened.
+    pub fn handle_closed(&mut self, now: Now) {
+        if self.ending.is_some() {
+            self.fail(Fatal::EndUnacknowledged);
+        }
+        self.link = Link::Waiting;
+        let jitter = self.rng.random_range(0.75..1.25);
+        self.link_deadline = now.steady + self.redial.closed(now.steady).mul_f64(jitter);
+    }
+
+    fn hang_up(&mut self, why: Hangup, now: Now) {
+        self.socket_actions.push_back(SocketAction::Close(why));
+        self.handle_closed(now);
+    }
+
+    fn settle(&mut self, handled: Result<(), Setback>, now: Now) {
+        match handled {
+            Ok(()) => {}
+            Err(Setback::Hangup(why)) => self.hang_up(why, now),
+            Err(Setback::Fatal(why)) => self.fail(why),
+        }
+    }
+
+    fn fail(&mut self, why: Fatal) {
+        self.exit.get_or_insert(Err(why));
+    }
+
+    fn record(&mut self, record: Record) {
+        self.unstored.push(record.clone());
+        self.durable.apply(record);
+    }
+
+    fn may_act(&self) -> bool {
+        self.unstored.is_empty() && self.exit.is_none()
+    }
+
+    /// A receipt names the lease's expiry, so that must stand still during a warm transition.
+    fn may_renew(&self) -> bool {
+        matches!(self.link, Link::Open(_)) && self.ending.is_none() && !self.is_moving()
+    }
+
+    fn window(&self) -> u64 {
+        let limit = self.config.max_outbox_bytes;
+        limit - CONTROL_RESERVE_BYTES.min(limit / 4)
+    }
+}
+
+/// What a controller's mistake costs: the connection, or the process.
+#[derive(Debug, thiserror::Error)]
+enum Setback {
+    #[error(transparent)]
+    Hangup(#[from] Hangup),
+    #[error(transparent)]
+    Fatal(#[from] Fatal),
+}
+
+impl From<ProtocolError> for Setback {
+    fn from(error: ProtocolError) -> Self {
+        match error {
+            // It would be resent for ever.
+            ProtocolError::Malformed("command") => Fatal::Protocol(error).into(),
+            _ => Hangup::Protocol(error).into(),
+        }
+    }
+}
+
+/// Whether this may be one of the six ids of an [`Identity`].
+pub fn is_valid_id(id: &str) -> bool {
+    id.len() <= 160
+        && id.starts_with(|first: char| first.is_ascii_alphanumeric())
+        && id.chars().all(|c| c.is_ascii_alphanumeric() || "._:-".contains(c))
+}

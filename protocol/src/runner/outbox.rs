@@ -1,0 +1,96 @@
+//! The events that the controller has not yet acknowledged.
+
+use std::collections::VecDeque;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use serde_json::value::{RawValue, to_raw_value};
+
+use super::Fatal;
+use crate::MAX_PAYLOAD_BYTES;
+use crate::event::Event;
+use crate::handshake::iso_time;
+
+/// More than an event's own ids and stamps take.
+const EVENT_OVERHEAD_BYTES: usize = 2048;
+
+/// An event that has no number yet.
+#[derive(Debug, Clone)]
+pub struct Draft {
+    event_type: &'static str,
+    payload: Box<RawValue>,
+}
+
+impl Draft {
+    pub fn new(event_type: &'static str, payload: &Value) -> Self {
+        Self { event_type, payload: to_raw_value(payload).expect("a JSON value serializes") }
+    }
+
+    /// Whether the event stays within [`MAX_PAYLOAD_BYTES`]. Only such a draft may be emitted.
+    pub fn fits(&self) -> bool {
+        self.payload.get().len() + EVENT_OVERHEAD_BYTES <= MAX_PAYLOAD_BYTES
+    }
+
+    pub(super) fn into_event(self, source_seq: u64, now: Timestamp) -> Event {
+        Event {
+            source_seq,
+            event_type: self.event_type.into(),
+            priority: match self.event_type {
+                "item.started" | "item.delta" => 2,
+                "item.completed" => 1,
+                _ => 0,
+            },
+            emitted_at: iso_time(now),
+            payload: self.payload,
+        }
+    }
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub(super) struct Outbox {
+    acked: u64,
+    bytes: u64,
+    /// Numbered from `acked + 1`, without gaps.
+    events: VecDeque<Event>,
+}
+
+impl Outbox {
+    pub fn acked(&self) -> u64 {
+        self.acked
+    }
+
+    pub fn last(&self) -> u64 {
+        self.acked + self.events.len() as u64
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.bytes
+    }
+
+    pub fn push(&mut self, event: Event) {
+        self.bytes += event.weight();
+        self.events.push_back(event);
+    }
+
+    /// The first event beyond `seq` that is still held.
+    pub fn after(&self, seq: u64) -> Option<&Event> {
+        self.events.get(usize::try_from(seq.saturating_sub(self.acked)).ok()?)
+    }
+
+    /// Applies a controller's cumulative ACK.
+    pub fn acknowledge(&mut self, seq: u64) -> Result<(), Fatal> {
+        if !(self.acked..=self.last()).contains(&seq) {
+            return Err(Fatal::AckOutOfBounds { got: seq, acked: self.acked, last: self.last() });
+        }
+        self.discard_through(seq);
+        Ok(())
+    }
+
+    pub fn discard_through(&mut self, seq: u64) {
+        while let Some(event) = self.events.pop_front_if(|event| event.source_seq <= seq) {
+            self.acked = event.source_seq;
+            self.bytes -= event.weight();
+        }
+    }
+}

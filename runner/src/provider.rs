@@ -1,0 +1,100 @@
+//! What the Runner needs of an agent, whatever its kind.
+//!
+//! Orders go in through [`Provider`]. Output comes back as [`Report`]s on a bounded channel, which
+//! is how a full outbox slows an agent down. Closing that channel says that the agent has exited.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+
+use futures::future::BoxFuture;
+use holdover_protocol::catalog::Catalog;
+use holdover_protocol::command::{CompletionContract, ProviderDescriptor};
+use holdover_protocol::event::{TurnEnd, UsageReport};
+use holdover_protocol::question::{Question, Response};
+use serde_json::Value;
+use tokio::sync::{mpsc, oneshot};
+
+use crate::scripted::Scripted;
+
+pub type Environment = BTreeMap<OsString, OsString>;
+
+/// Why a provider could not do as told. The controller is shown this text.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct ProviderError(pub String);
+
+/// One agent with one session open. Reports are not read while a method runs, so no method may
+/// wait to send one.
+pub trait Provider: Send {
+    fn session_id(&self) -> &str;
+
+    fn process_id(&self) -> u32;
+
+    /// Returns once the turn is under way. Its last report is [`Report::TurnEnded`].
+    fn start_turn(&mut self, prompt: String) -> BoxFuture<'_, Result<(), ProviderError>>;
+
+    fn steer(&mut self, text: String) -> BoxFuture<'_, Result<(), ProviderError>>;
+
+    /// Asks the turn to end. The agent may ignore it.
+    fn interrupt(&mut self) -> BoxFuture<'_, Result<(), ProviderError>>;
+
+    /// Returns once the agent is gone.
+    fn stop(self: Box<Self>) -> BoxFuture<'static, ()>;
+}
+
+/// All that a provider is started with.
+pub struct Launch {
+    /// If it names a session, that one must be resumed, or the launch must fail.
+    pub descriptor: ProviderDescriptor,
+    pub tools: Option<Catalog>,
+    pub contract: Option<CompletionContract>,
+    /// The Runner's environment without its ticket. A child process gets this and inherits nothing.
+    pub environment: Environment,
+    pub reports: mpsc::Sender<Report>,
+}
+
+#[derive(Debug)]
+pub enum Report {
+    /// A piece of a message, of any length. The first opens the message.
+    Text(String),
+    MessageEnded,
+    /// `reply` is dropped if the turn is interrupted.
+    ToolCall {
+        name: String,
+        input: Value,
+        reply: oneshot::Sender<ToolReply>,
+    },
+    /// `reply` is dropped if the turn is interrupted.
+    Questions {
+        questions: Vec<Question>,
+        reply: oneshot::Sender<Response>,
+    },
+    Usage(UsageReport),
+    TurnEnded(TurnEnd),
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct ToolReply {
+    pub result: Value,
+    pub is_error: bool,
+}
+
+/// The kinds of provider that this Runner has.
+pub(crate) enum Kind {
+    Scripted,
+}
+
+impl Kind {
+    pub fn of(descriptor: &ProviderDescriptor) -> Result<Self, ProviderError> {
+        match descriptor.kind.as_str() {
+            "scripted" => Ok(Self::Scripted),
+            _ => Err(ProviderError("the built-in Runner has no provider of this kind".into())),
+        }
+    }
+
+    pub async fn launch(self, launch: Launch) -> Result<Box<dyn Provider>, ProviderError> {
+        match self {
+            Self::Scripted => Ok(Box::new(Scripted::open(launch)?)),
+        }
+    }
+}

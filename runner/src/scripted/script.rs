@@ -1,0 +1,232 @@
+//! Reads a prompt as a list of steps.
+
+use std::time::Duration;
+
+use holdover_protocol::event::Tokens;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+const MAX_DELTAS: u64 = 1_000_000;
+const MAX_MILLISECONDS: u64 = 24 * 60 * 60 * 1000;
+const MAX_TOKENS: u64 = 1_000_000_000_000;
+const MAX_COST_USD: f64 = 1_000_000.0;
+const MAX_NAME_BYTES: usize = 255;
+
+/// How much of a bad step its error quotes.
+const QUOTED_BYTES: usize = 200;
+
+const SEPARATORS: [char; 2] = [';', '\n'];
+
+#[derive(Debug, PartialEq)]
+pub enum Step {
+    /// `gate` is a file's name, and how many deltas come before it.
+    Say {
+        deltas: u64,
+        gate: Option<(String, u64)>,
+    },
+    /// A message, as its deltas.
+    Text(Vec<String>),
+    Pace(Duration),
+    Sleep(Duration),
+    Gate(String),
+    Touch(String),
+    Tool {
+        name: String,
+        input: Value,
+    },
+    Echo,
+    Ask,
+    Usage(Tokens),
+    Finish(String),
+    Block(String),
+    Fail(String),
+    Hang,
+    Steered,
+    History,
+}
+
+enum Unparsed {
+    UnknownWord,
+    /// Holds the form that the step should have had.
+    Arguments(&'static str),
+}
+
+/// A step that does not parse becomes a last step that fails the turn.
+pub fn parse(prompt: &str) -> Vec<Step> {
+    let mut steps = Vec::new();
+    let mut rest = prompt;
+    loop {
+        rest = rest.trim_start_matches(is_break);
+        if rest.is_empty() && !steps.is_empty() {
+            return steps;
+        }
+        let source = rest;
+        let problem = match step(&mut rest) {
+            Ok(step) => {
+                steps.push(step);
+                continue;
+            }
+            Err(Unparsed::UnknownWord) if steps.is_empty() => return free_text(prompt),
+            Err(Unparsed::UnknownWord) => "there is no such step".into(),
+            Err(Unparsed::Arguments(form)) => format!("expected `{form}`, within its limits"),
+        };
+        let source = line(&mut { source });
+        let quoted = &source[..source.floor_char_boundary(QUOTED_BYTES)];
+        steps.push(Step::Fail(format!(
+            "cannot read step {} (`{quoted}`): {problem}",
+            steps.len() + 1
+        )));
+        return steps;
+    }
+}
+
+fn step(rest: &mut &str) -> Result<Step, Unparsed> {
+    let (step, form) = match word(rest) {
+        "say" => (say(&arguments(rest)), "say N [gate NAME after K]"),
+        "text" => (text(rest).map(|text| Step::Text(words(&text))), "text WORDS"),
+        "pace" => (milliseconds(line(rest)).map(Step::Pace), "pace MS"),
+        "sleep" => (milliseconds(line(rest)).map(Step::Sleep), "sleep MS"),
+        "gate" => (file_name(line(rest)).map(Step::Gate), "gate NAME"),
+        "touch" => (file_name(line(rest)).map(Step::Touch), "touch NAME"),
+        "tool" => (tool(rest), "tool NAME [JSON]"),
+        "usage" => (usage(&arguments(rest)), "usage IN OUT [COST_USD]"),
+        "finish" => return Ok(Step::Finish(text(rest).unwrap_or("Finished.".into()))),
+        "block" => return Ok(Step::Block(text(rest).unwrap_or("Blocked.".into()))),
+        "fail" => return Ok(Step::Fail(text(rest).unwrap_or("The script failed.".into()))),
+        "echo" => (line(rest).is_empty().then_some(Step::Echo), "echo"),
+        "ask" => (line(rest).is_empty().then_some(Step::Ask), "ask"),
+        "hang" => (line(rest).is_empty().then_some(Step::Hang), "hang"),
+        "steered" => (line(rest).is_empty().then_some(Step::Steered), "steered"),
+        "history" => (line(rest).is_empty().then_some(Step::History), "history"),
+        _ => return Err(Unparsed::UnknownWord),
+    };
+    step.ok_or(Unparsed::Arguments(form))
+}
+
+fn say(arguments: &[&str]) -> Option<Step> {
+    let deltas = number(arguments.first()?, MAX_DELTAS)?;
+    let gate = match arguments {
+        [_] => None,
+        [_, "gate", name, "after", after] => Some((file_name(name)?, number(after, deltas)?)),
+        _ => return None,
+    };
+    Some(Step::Say { deltas, gate })
+}
+
+fn tool(rest: &mut &str) -> Option<Step> {
+    let name = Some(word(rest)).filter(|name| !name.is_empty())?.to_owned();
+    let input = if is_at_end(rest) { json!({}) } else { json_argument(rest)? };
+    Some(Step::Tool { name, input })
+}
+
+fn usage(arguments: &[&str]) -> Option<Step> {
+    let (input, output, cost) = match *arguments {
+        [input, output] => (input, output, "0"),
+        [input, output, cost] => (input, output, cost),
+        _ => return None,
+    };
+    Some(Step::Usage(Tokens {
+        input_tokens: number(input, MAX_TOKENS)?,
+        output_tokens: number(output, MAX_TOKENS)?,
+        provider_cost_usd: cost.parse().ok().filter(|it| (0.0..=MAX_COST_USD).contains(it))?,
+        ..Tokens::default()
+    }))
+}
+
+fn free_text(prompt: &str) -> Vec<Step> {
+    let mut deltas = words("Hello! You asked: ");
+    deltas.push(format!("\"{}\". ", prompt.trim()));
+    deltas.extend(words(
+        "This is Holdover's scripted agent, so no model has read that and nothing was spent. \
+         I take my time over these words, which lets you restart the server while I write. \
+         Give me steps such as `say 100; finish`, and I will follow them.",
+    ));
+    let usage = Tokens {
+        input_tokens: prompt.split_whitespace().count().max(1) as u64,
+        output_tokens: deltas.len() as u64,
+        ..Tokens::default()
+    };
+    vec![
+        Step::Pace(Duration::from_millis(40)),
+        Step::Text(deltas),
+        Step::Usage(usage),
+        Step::Finish("Replied to the prompt.".into()),
+    ]
+}
+
+/// Each word with the spacing after it.
+fn words(text: &str) -> Vec<String> {
+    let mut words = Vec::new();
+    let mut rest = text;
+    while !rest.is_empty() {
+        let next = rest.trim_start().trim_start_matches(|c: char| !c.is_whitespace()).trim_start();
+        words.push(rest[..rest.len() - next.len()].to_owned());
+        rest = next;
+    }
+    words
+}
+
+/// A JSON string, or else the rest of the step as it stands.
+fn text(rest: &mut &str) -> Option<String> {
+    if is_at_end(rest) {
+        return None;
+    }
+    json_argument(rest).or_else(|| Some(line(rest).to_owned()))
+}
+
+/// Takes a JSON document if it is all that is left of the step. It may hold separators.
+fn json_argument<T: DeserializeOwned>(rest: &mut &str) -> Option<T> {
+    // A bare number or word has no closing mark, so the parser must not see the separator.
+    let is_enclosed = rest.trim_start().starts_with(['{', '[', '"']);
+    let source = if is_enclosed { *rest } else { rest.split(SEPARATORS).next()? };
+    let mut documents = serde_json::Deserializer::from_str(source).into_iter();
+    let value = documents.next()?.ok()?;
+    *rest = Some(&rest[documents.byte_offset()..]).filter(|after| is_at_end(after))?;
+    Some(value)
+}
+
+fn word<'a>(rest: &mut &'a str) -> &'a str {
+    let start = rest.trim_start_matches(is_blank);
+    let word;
+    (word, *rest) = start.split_at(start.find(is_break).unwrap_or(start.len()));
+    word
+}
+
+/// Takes the rest of the step.
+fn line<'a>(rest: &mut &'a str) -> &'a str {
+    let line;
+    (line, *rest) = rest.split_at(rest.find(SEPARATORS).unwrap_or(rest.len()));
+    line.trim()
+}
+
+fn arguments<'a>(rest: &mut &'a str) -> Vec<&'a str> {
+    line(rest).split_whitespace().collect()
+}
+
+fn is_at_end(rest: &str) -> bool {
+    rest.trim_start_matches(is_blank).chars().next().is_none_or(is_break)
+}
+
+fn is_break(c: char) -> bool {
+    c.is_whitespace() || c == ';'
+}
+
+fn is_blank(c: char) -> bool {
+    c.is_whitespace() && c != '\n'
+}
+
+fn number(text: &str, max: u64) -> Option<u64> {
+    text.parse().ok().filter(|number| *number <= max)
+}
+
+fn milliseconds(text: &str) -> Option<Duration> {
+    number(text, MAX_MILLISECONDS).map(Duration::from_millis)
+}
+
+/// A name that cannot leave the workspace.
+fn file_name(name: &str) -> Option<String> {
+    let plain = !["", ".", ".."].contains(&name)
+        && name.len() <= MAX_NAME_BYTES
+        && !name.contains(|c: char| c == '/' || c == '\0' || c.is_whitespace());
+    plain.then(|| name.to_owned())
+}

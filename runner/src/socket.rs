@@ -1,0 +1,102 @@
+//! The WebSocket under the state machine. It reads and writes side by side, so a controller that
+//! does only one of the two for a while blocks nothing.
+
+use std::task::{Context, Poll, ready};
+use std::time::{Duration, Instant};
+
+use futures::future::BoxFuture;
+use futures::{FutureExt, SinkExt, StreamExt};
+use holdover_protocol::MAX_FRAME_BYTES;
+use holdover_protocol::runner::Transmit;
+use tokio::net::TcpStream;
+use tokio_tungstenite::tungstenite::protocol::WebSocketConfig;
+use tokio_tungstenite::tungstenite::{self, Message, Utf8Bytes};
+use tokio_tungstenite::{MaybeTlsStream, WebSocketStream, connect_async_with_config};
+
+type Stream = WebSocketStream<MaybeTlsStream<TcpStream>>;
+
+pub enum Socket {
+    Closed,
+    Dialling(BoxFuture<'static, tungstenite::Result<Stream>>),
+    Open { stream: Box<Stream>, blocked_since: Option<Instant> },
+}
+
+pub enum Input {
+    Opened,
+    Text(Utf8Bytes),
+    /// A WebSocket ping or pong.
+    Heard,
+    Closed(String),
+}
+
+impl Socket {
+    /// Resolves the host anew, since a deploy may have moved it.
+    pub fn dial(url: String) -> Self {
+        let limit = Some(MAX_FRAME_BYTES);
+        let config = WebSocketConfig::default().max_message_size(limit).max_frame_size(limit);
+        let no_delay = true;
+        let connect = connect_async_with_config(url, Some(config), no_delay);
+        Self::Dialling(connect.map(|connected| Ok(connected?.0)).boxed())
+    }
+
+    /// How long the controller has been taking nothing of what there is to write.
+    pub fn blocked_for(&self) -> Option<Duration> {
+        let Self::Open { blocked_since, .. } = self else { return None };
+        blocked_since.map(|since| since.elapsed())
+    }
+
+    /// Writes what `next` gives for as long as the socket takes it, and reads one input.
+    pub fn poll(
+        &mut self,
+        cx: &mut Context,
+        next: impl FnMut() -> Option<Transmit>,
+    ) -> Poll<Input> {
+        let (stream, blocked_since) = match self {
+            Self::Closed => return Poll::Pending,
+            Self::Open { stream, blocked_since } => (stream, blocked_since),
+            Self::Dialling(dial) => {
+                return Poll::Ready(match ready!(dial.poll_unpin(cx)) {
+                    Ok(stream) => {
+                        *self = Self::Open { stream: Box::new(stream), blocked_since: None };
+                        Input::Opened
+                    }
+                    Err(error) => Input::Closed(error.to_string()),
+                });
+            }
+        };
+        let written = write(stream, blocked_since, cx, next);
+        *blocked_since = written.is_pending().then(|| blocked_since.unwrap_or_else(Instant::now));
+        // What the controller said before it closed counts, even if a write has failed since.
+        Poll::Ready(match (stream.poll_next_unpin(cx), written) {
+            (Poll::Ready(Some(Ok(Message::Text(text)))), _) => Input::Text(text),
+            (Poll::Ready(Some(Ok(Message::Ping(_) | Message::Pong(_)))), _) => Input::Heard,
+            (Poll::Ready(Some(Ok(Message::Close(_))) | None), _) => {
+                Input::Closed("the controller closed it".into())
+            }
+            (Poll::Ready(Some(Ok(_))), _) => Input::Closed("a message was not text".into()),
+            (Poll::Ready(Some(Err(error))), _) | (Poll::Pending, Poll::Ready(Err(error))) => {
+                Input::Closed(error.to_string())
+            }
+            (Poll::Pending, _) => return Poll::Pending,
+        })
+    }
+}
+
+fn write(
+    stream: &mut Stream,
+    blocked_since: &mut Option<Instant>,
+    cx: &mut Context,
+    mut next: impl FnMut() -> Option<Transmit>,
+) -> Poll<tungstenite::Result<()>> {
+    // Until the last lot is out, nothing new is taken and no progress is counted.
+    ready!(stream.poll_flush_unpin(cx))?;
+    *blocked_since = None;
+    loop {
+        ready!(stream.poll_ready_unpin(cx))?;
+        stream.start_send_unpin(match next() {
+            Some(Transmit::Text(text)) => Message::text(text),
+            Some(Transmit::Ping) => Message::Ping(Default::default()),
+            None => return stream.poll_flush_unpin(cx),
+        })?;
+    }
+}
