@@ -1,0 +1,159 @@
+//! What people say to a run: steers, resolutions, and answers to its decisions.
+
+use jiff::Timestamp;
+use tokio_postgres::Row;
+
+use crate::notice::wake;
+use crate::pool::Params;
+use crate::{DecisionId, RunId, RunKey, StorageError, Store};
+
+/// The most controls that one run takes.
+pub const MAX_CONTROLS: i32 = 1000;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Posted {
+    Accepted,
+    /// The run has ended or is stopping, or the decision was already answered.
+    Refused,
+    TooMany,
+}
+
+#[derive(Debug, Clone)]
+pub struct DecisionRecord {
+    pub id: DecisionId,
+    pub run: RunId,
+    pub company: String,
+    pub key: RunKey,
+    pub request: Vec<u8>,
+    pub answer: Option<Vec<u8>>,
+    pub answered_by: Option<String>,
+    /// Whether its run could still act on an answer.
+    pub wanted: bool,
+    pub created_at: Timestamp,
+    pub answered_at: Option<Timestamp>,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct DecisionFilter {
+    pub company: Option<String>,
+    pub run: Option<RunId>,
+    pub after: Option<DecisionId>,
+}
+
+/// Whether run `r` still listens.
+macro_rules! is_listening {
+    () => {
+        "(r.finished_at IS NULL AND NOT EXISTS (SELECT FROM stops WHERE run = r.id))"
+    };
+}
+
+/// Appends control `$2` to run `$1` if `$gate`, a table built on `allowed`, has a row. Two that
+/// race collide on their number, so a run's owner never sees a later one before an earlier one.
+macro_rules! post {
+    ($gate:literal) => {
+        concat!(
+            "WITH next AS (
+                SELECT coalesce(max(number), 0) + 1 AS number FROM controls WHERE run = $1
+            ), allowed AS (
+                SELECT FROM runs r, next WHERE r.id = $1 AND next.number <= $3 AND ",
+            is_listening!(),
+            "), gate AS (",
+            $gate,
+            "), posted AS (
+                INSERT INTO controls SELECT $1, number, $2 FROM next, gate RETURNING ",
+            wake!("run"),
+            ") SELECT EXISTS (SELECT FROM posted), number > $3 FROM next"
+        )
+    };
+}
+
+macro_rules! select_decisions {
+    ($($which:expr),+) => {
+        concat!(
+            "SELECT d.id, d.run, d.request, d.answer, d.answered_by, d.created_at, d.answered_at,
+                 r.company, r.session, s.key_id, s.wrapped_key, ",
+            is_listening!(),
+            " AS wanted
+             FROM runs r JOIN decisions d ON d.run = r.id JOIN sessions s ON s.id = r.session
+             WHERE ($1::text IS NULL OR r.company = $1) AND ",
+            $($which),+
+        )
+    };
+}
+
+impl Store {
+    pub async fn post_control(&self, run: RunId, control: &[u8]) -> Result<Posted, StorageError> {
+        self.post(post!("SELECT FROM allowed"), &[&run, &control, &MAX_CONTROLS]).await
+    }
+
+    /// Settles a decision and tells its run, both or neither.
+    pub async fn answer_decision(
+        &self,
+        decision: &DecisionRecord,
+        answer: &[u8],
+        by: &str,
+        control: &[u8],
+    ) -> Result<Posted, StorageError> {
+        let sql = post!(
+            "UPDATE decisions SET answer = $5, answered_by = $6, answered_at = now()
+             WHERE id = $4 AND answer IS NULL AND EXISTS (SELECT FROM allowed) RETURNING id"
+        );
+        self.post(sql, &[&decision.run, &control, &MAX_CONTROLS, &decision.id, &answer, &by]).await
+    }
+
+    async fn post(&self, sql: &str, params: Params<'_>) -> Result<Posted, StorageError> {
+        for _ in 0..64 {
+            let row = match self.requests.one(sql, params).await {
+                Err(StorageError::Conflict) => continue,
+                row => row?,
+            };
+            return Ok(match (row.try_get(0)?, row.try_get(1)?) {
+                (true, _) => Posted::Accepted,
+                (false, true) => Posted::TooMany,
+                (false, false) => Posted::Refused,
+            });
+        }
+        Err(StorageError::Unavailable("too many controls at once".into()))
+    }
+
+    /// With `company`, another company's decision is not found.
+    pub async fn decision(
+        &self,
+        id: DecisionId,
+        company: Option<&str>,
+    ) -> Result<Option<DecisionRecord>, StorageError> {
+        let sql = select_decisions!("d.id = $2");
+        let row = self.requests.first(sql, &[&company, &id]).await?;
+        row.map(|row| self.decision_in(&row)).transpose()
+    }
+
+    /// Oldest first. They are found through the unfinished runs, so history costs nothing.
+    pub async fn open_decisions(
+        &self,
+        filter: &DecisionFilter,
+        limit: i64,
+    ) -> Result<Vec<DecisionRecord>, StorageError> {
+        let sql = select_decisions!(
+            is_listening!(),
+            " AND d.answer IS NULL AND ($2::uuid IS NULL OR r.id = $2)
+              AND ($3::uuid IS NULL OR d.id > $3) ORDER BY d.id::text COLLATE \"C\" LIMIT $4"
+        );
+        let params: Params = &[&filter.company, &filter.run, &filter.after, &limit];
+        self.requests.map(sql, params, |row| self.decision_in(row)).await
+    }
+
+    fn decision_in(&self, row: &Row) -> Result<DecisionRecord, StorageError> {
+        Ok(DecisionRecord {
+            id: row.try_get("id")?,
+            run: row.try_get("run")?,
+            company: row.try_get("company")?,
+            key: self.keyring.run_key_in(row)??,
+            request: row.try_get("request")?,
+            answer: row.try_get("answer")?,
+            answered_by: row.try_get("answered_by")?,
+            wanted: row.try_get("wanted")?,
+            created_at: row.try_get("created_at")?,
+            answered_at: row.try_get("answered_at")?,
+        })
+    }
+}

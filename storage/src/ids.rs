@@ -1,0 +1,99 @@
+use postgres_types::{FromSql, ToSql};
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+macro_rules! id {
+    ($(#[$doc:meta])* $name:ident, $generate:path) => {
+        $(#[$doc])*
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[derive(Serialize, Deserialize, ToSql, FromSql)]
+        #[postgres(transparent)]
+        pub struct $name(Uuid);
+
+        impl $name {
+            pub fn generate() -> Self {
+                Self($generate())
+            }
+        }
+
+        impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                self.0.fmt(f)
+            }
+        }
+
+        impl std::str::FromStr for $name {
+            type Err = uuid::Error;
+
+            fn from_str(text: &str) -> Result<Self, uuid::Error> {
+                text.parse().map(Self)
+            }
+        }
+    };
+}
+
+id!(
+    /// Sorts by time of admission.
+    RunId, Uuid::now_v7
+);
+id!(SessionId, Uuid::now_v7);
+id!(TaskId, Uuid::now_v7);
+id!(DecisionId, Uuid::now_v7);
+id!(TokenId, Uuid::now_v7);
+id!(
+    /// Names a tool call across all its attempts.
+    CallId, Uuid::new_v4
+);
+id!(
+    /// Names one attempt to the server that makes it.
+    AttemptToken, Uuid::new_v4
+);
+id!(
+    /// One boot of a server. A server that loses its lease returns under a new one.
+    ServerId, Uuid::new_v4
+);
+
+impl ServerId {
+    pub(crate) fn lock_key(self) -> i64 {
+        self.0.as_u64_pair().1.cast_signed()
+    }
+
+    /// Marks this boot's database sessions, so that a peer can end them.
+    pub(crate) fn application_name(self) -> String {
+        format!("holdover:{self}")
+    }
+}
+
+/// How many times a run has been claimed.
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSql, FromSql,
+)]
+#[postgres(transparent)]
+pub struct Generation(pub i32);
+
+/// The right to write for a run. Every write checks it under a row lock.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Fence {
+    pub run: RunId,
+    pub owner: ServerId,
+    pub generation: Generation,
+}
+
+/// Stores a fieldless enum as its `strum` name.
+macro_rules! text_column {
+    ($name:ty) => {
+        impl<'a> postgres_types::FromSql<'a> for $name {
+            fn from_sql(
+                kind: &postgres_types::Type,
+                raw: &'a [u8],
+            ) -> Result<Self, Box<dyn std::error::Error + Sync + Send>> {
+                Ok(<&str>::from_sql(kind, raw)?.parse()?)
+            }
+
+            fn accepts(kind: &postgres_types::Type) -> bool {
+                <&str as postgres_types::FromSql>::accepts(kind)
+            }
+        }
+    };
+}
+pub(crate) use text_column;

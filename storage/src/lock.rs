@@ -1,0 +1,116 @@
+//! The one connection that a server keeps: it holds the advisory lock, listens, and renews.
+
+use std::time::Duration;
+
+use futures::{StreamExt, stream};
+use tokio::task::JoinHandle;
+use tokio_postgres::{AsyncMessage, Client};
+
+use crate::{Notice, RELEASE, ServerId, StorageError, Store};
+
+/// A renewal goes over this connection, so its success also shows that the lock is still held.
+pub struct LockSession {
+    client: Client,
+    driver: JoinHandle<()>,
+    server: ServerId,
+}
+
+impl Store {
+    /// Takes `server`'s lock and listens. From now on pooled connections carry its name too.
+    pub async fn lock(
+        &self,
+        server: ServerId,
+        on_notice: impl Fn(Notice) + Send + 'static,
+    ) -> Result<LockSession, StorageError> {
+        *self.dialer.server.write() = server;
+        let (client, mut connection) =
+            self.dialer.target.connect(&server.application_name()).await?;
+        let driver = tokio::spawn(async move {
+            let mut messages = stream::poll_fn(|context| connection.poll_message(context));
+            while let Some(Ok(message)) = messages.next().await {
+                // A newer release may send kinds that mean nothing here.
+                if let AsyncMessage::Notification(notification) = message
+                    && let Ok(notice) = serde_json::from_str(notification.payload())
+                {
+                    on_notice(notice);
+                }
+            }
+        });
+        let session = LockSession { client, driver, server };
+        let (settings, channel) = (self.dialer.session_settings(), &self.dialer.schema);
+        // Where the operator ends idle sessions, this one must be spared.
+        let spare = "SELECT set_config(name, '0', false) FROM pg_settings \
+                     WHERE name = 'idle_session_timeout'";
+        session.client.batch_execute(&format!("{settings} {spare}; LISTEN \"{channel}\"")).await?;
+        session.take_lock().await?;
+        Ok(session)
+    }
+}
+
+impl LockSession {
+    async fn take_lock(&self) -> Result<(), StorageError> {
+        let key = self.server.lock_key();
+        let sql = "SELECT pg_try_advisory_lock($1)";
+        if self.client.query_one(sql, &[&key]).await?.try_get(0)? {
+            return Ok(());
+        }
+        // Postgres has not yet noticed that this server's last connection broke.
+        let sql = "SELECT pg_terminate_backend(pid) FROM pg_locks \
+                   WHERE locktype = 'advisory' AND mode = 'ExclusiveLock' AND objsubid = 1 \
+                     AND (classid::bigint << 32 | objid::bigint) = $1";
+        self.client.execute(sql, &[&key]).await?;
+        Err(StorageError::Unavailable("an earlier connection still holds the lock".into()))
+    }
+
+    /// Adds this server, idle, to those that peers know.
+    pub async fn enrol(
+        &self,
+        address: &str,
+        key_ids: &[&str],
+        ready: bool,
+    ) -> Result<(), StorageError> {
+        let sql = "INSERT INTO servers (id, lock_key, version, address, key_ids, ready) \
+                   VALUES ($1, $2, $3, $4, $5, $6)";
+        let key = self.server.lock_key();
+        self.client
+            .execute(sql, &[&self.server, &key, &RELEASE, &address, &key_ids, &ready])
+            .await?;
+        Ok(())
+    }
+
+    /// Starts or extends the lease and tells the peers. Gives the number of runs that the database
+    /// has under this server, or `None` if the server was marked dead.
+    pub async fn renew(&self, address: &str, lease: Duration) -> Result<Option<i64>, StorageError> {
+        let sql = "UPDATE servers SET busy = true, renewed_at = clock_timestamp(), \
+                       expires_at = clock_timestamp() + make_interval(secs => $2) \
+                   WHERE id = $1 \
+                   RETURNING (SELECT count(*) FROM heads WHERE owner = $1), \
+                       pg_notify(current_schema(), $3)";
+        let lease_ms = lease.as_millis() as u64;
+        let notice = Notice::Busy { server: self.server, address: address.into(), lease_ms };
+        let (seconds, notice) = (lease.as_secs_f64(), notice.payload());
+        let row = self.client.query_opt(sql, &[&self.server, &seconds, &notice]).await?;
+        Ok(row.map(|row| row.try_get(0)).transpose()?)
+    }
+
+    /// Says that this server has no work and will stop renewing. Answers as [`Self::renew`] does.
+    pub async fn rest(&self) -> Result<Option<i64>, StorageError> {
+        let sql = "UPDATE servers SET busy = false WHERE id = $1 \
+                   RETURNING (SELECT count(*) FROM heads WHERE owner = $1), \
+                       pg_notify(current_schema(), $2)";
+        let notice = Notice::Idle { server: self.server }.payload();
+        let row = self.client.query_opt(sql, &[&self.server, &notice]).await?;
+        Ok(row.map(|row| row.try_get(0)).transpose()?)
+    }
+
+    /// Ends when the connection does. Not to be awaited again after that.
+    pub async fn closed(&mut self) {
+        drop((&mut self.driver).await);
+    }
+}
+
+impl Drop for LockSession {
+    fn drop(&mut self) {
+        self.driver.abort();
+    }
+}

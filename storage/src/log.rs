@@ -1,0 +1,67 @@
+//! Reading the run log. It is written only by checkpoints, and once at admission.
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::{RunId, RunKey, Slot, StorageError, Store};
+
+const PAGE_ROWS: i64 = 256;
+const PAGE_BYTES: i64 = 4 * 1024 * 1024;
+
+/// A place in a run's log: so many entries other than text, and so many bytes of text.
+///
+/// Text reaches viewers before it is committed, and a takeover may log an entry ahead of text that
+/// they have already seen. Counting the two apart keeps a position valid on every server.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Position {
+    pub marks: i64,
+    pub text: i64,
+}
+
+impl Store {
+    /// The next few commits that hold anything beyond `after`, oldest first.
+    pub async fn log_after<T: DeserializeOwned>(
+        &self,
+        run: RunId,
+        key: &RunKey,
+        after: Position,
+    ) -> Result<Vec<T>, StorageError> {
+        let sql = "SELECT marks, text, body FROM (
+                       SELECT *, sum(length(body)) OVER (ORDER BY marks, text) - length(body) AS before
+                       FROM log WHERE run = $1 AND (marks, text) > ($2, $3)
+                       ORDER BY marks, text LIMIT $4
+                   ) page WHERE before < $5";
+        self.log_page(sql, run, key, after).await
+    }
+
+    /// The last few commits that end at or before `before`, newest first.
+    pub async fn log_before<T: DeserializeOwned>(
+        &self,
+        run: RunId,
+        key: &RunKey,
+        before: Position,
+    ) -> Result<Vec<T>, StorageError> {
+        let sql = "SELECT marks, text, body FROM (
+                       SELECT *, sum(length(body)) OVER (ORDER BY marks DESC, text DESC)
+                           - length(body) AS before
+                       FROM log WHERE run = $1 AND (marks, text) <= ($2, $3)
+                       ORDER BY marks DESC, text DESC LIMIT $4
+                   ) page WHERE before < $5";
+        self.log_page(sql, run, key, before).await
+    }
+
+    async fn log_page<T: DeserializeOwned>(
+        &self,
+        sql: &str,
+        run: RunId,
+        key: &RunKey,
+        from: Position,
+    ) -> Result<Vec<T>, StorageError> {
+        let read = |row: &tokio_postgres::Row| {
+            let end = Position { marks: row.try_get(0)?, text: row.try_get(1)? };
+            Ok(key.open(Slot::Log(end), row.try_get(2)?)?)
+        };
+        let params: crate::pool::Params = &[&run, &from.marks, &from.text, &PAGE_ROWS, &PAGE_BYTES];
+        self.requests.map(sql, params, read).await
+    }
+}

@@ -1,0 +1,193 @@
+//! Runs as readers see them.
+
+use jiff::Timestamp;
+use postgres_types::{Json, ToSql};
+use tokio_postgres::Row;
+
+use crate::stops::stop_in;
+use crate::{
+    Counts, Generation, RecordError, RunId, RunKey, ServerId, SessionId, Status, StorageError,
+    Store, Summary,
+};
+
+#[derive(Debug, Clone)]
+pub struct RunRecord {
+    pub id: RunId,
+    pub company: String,
+    pub task: String,
+    pub agent: String,
+    pub session: SessionId,
+    pub status: Status,
+    /// With a Stop that the run's owner has not read yet.
+    pub summary: Summary,
+    pub generation: Generation,
+    pub owner: Option<Owner>,
+    /// Held with no controller, because its checkpoint cannot be used.
+    pub parked: bool,
+    /// The run that is first in line on the task, if that is an earlier one.
+    pub behind: Option<RunId>,
+    pub key: Result<RunKey, RecordError>,
+    pub request: Vec<u8>,
+    pub outcome: Option<Vec<u8>>,
+    pub created_at: Timestamp,
+    pub finished_at: Option<Timestamp>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Owner {
+    pub id: ServerId,
+    pub address: String,
+    pub renewed_at: Timestamp,
+    pub expires_at: Timestamp,
+    /// It has let half its lease go by without renewing.
+    pub silent: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum StatusFilter {
+    Is(Status),
+    Unfinished,
+}
+
+/// Selects the runs that match everything given.
+#[derive(Debug, Clone, Default)]
+pub struct RunFilter {
+    pub id: Option<RunId>,
+    pub company: Option<String>,
+    pub agent: Option<String>,
+    pub task: Option<String>,
+    pub status: Option<StatusFilter>,
+    /// Only runs admitted before this one.
+    pub before: Option<RunId>,
+}
+
+const STATUS: &str =
+    "CASE WHEN r.finished_at IS NULL AND EXISTS (SELECT FROM stops WHERE run = r.id)
+                      THEN 'stopping' ELSE r.status END";
+
+impl RunFilter {
+    pub fn one(id: RunId, company: Option<&str>) -> Self {
+        Self { id: Some(id), company: company.map(str::to_owned), ..Self::default() }
+    }
+
+    /// A condition on `runs r`. Each combination gets a statement, and so a plan, of its own.
+    pub(crate) fn condition<'a>(&'a self, params: &mut Vec<&'a (dyn ToSql + Sync)>) -> String {
+        fn given(value: &Option<impl ToSql + Sync>) -> Option<&(dyn ToSql + Sync)> {
+            value.as_ref().map(|value| value as _)
+        }
+        let mut condition = match self.status {
+            None => "true".to_owned(),
+            Some(StatusFilter::Unfinished) => "r.finished_at IS NULL".to_owned(),
+            Some(StatusFilter::Is(status)) if status.is_final() => {
+                format!("r.finished_at IS NOT NULL AND r.status = '{}'", status.as_str())
+            }
+            Some(StatusFilter::Is(status)) => {
+                format!("r.finished_at IS NULL AND {STATUS} = '{}'", status.as_str())
+            }
+        };
+        for (test, value) in [
+            ("r.id =", given(&self.id)),
+            ("r.company =", given(&self.company)),
+            ("r.agent =", given(&self.agent)),
+            ("r.task_name =", given(&self.task)),
+            ("r.id <", given(&self.before)),
+        ] {
+            if let Some(value) = value {
+                params.push(value);
+                condition += &format!(" AND {test} ${}", params.len());
+            }
+        }
+        condition
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct UsageReceipt {
+    pub number: i64,
+    pub at: Timestamp,
+    pub counts: Counts,
+}
+
+impl Store {
+    /// Newest first.
+    pub async fn runs(
+        &self,
+        filter: &RunFilter,
+        limit: i64,
+    ) -> Result<Vec<RunRecord>, StorageError> {
+        let mut params: Vec<&(dyn ToSql + Sync)> = vec![&limit];
+        let condition = filter.condition(&mut params);
+        let sql = format!(
+            "SELECT r.id AS run, r.company, r.task_name, r.agent, r.session, {STATUS} AS status,
+                 r.summary, r.request, r.outcome, r.created_at, r.finished_at,
+                 coalesce(h.generation, r.generation) AS generation,
+                 coalesce(h.parked, false) AS parked,
+                 (SELECT run FROM heads WHERE task = h.task AND number < h.number
+                  ORDER BY number LIMIT 1) AS behind,
+                 o.id AS owner, o.address, o.renewed_at, o.expires_at,
+                 now() > o.renewed_at + (o.expires_at - o.renewed_at) / 2 AS silent,
+                 stop.force, stop.requested_by, stop.reason, stop.requested_at,
+                 s.key_id, s.wrapped_key
+             FROM (SELECT * FROM runs r WHERE {condition} ORDER BY r.id DESC LIMIT $1) r
+             JOIN sessions s ON s.id = r.session
+             LEFT JOIN heads h ON h.run = r.id
+             LEFT JOIN servers o ON o.id = h.owner
+             LEFT JOIN stops stop ON stop.run = r.id
+             ORDER BY r.id DESC"
+        );
+        self.requests.map(&sql, &params, |row| self.run_in(row)).await
+    }
+
+    /// With `company`, another company's run is not found.
+    pub async fn run(
+        &self,
+        id: RunId,
+        company: Option<&str>,
+    ) -> Result<Option<RunRecord>, StorageError> {
+        Ok(self.runs(&RunFilter::one(id, company), 1).await?.pop())
+    }
+
+    pub async fn usage_receipts(&self, run: RunId) -> Result<Vec<UsageReceipt>, StorageError> {
+        let sql = "SELECT number, at, counts FROM usage_receipts WHERE run = $1 ORDER BY number";
+        let read = |row: &Row| {
+            let counts = row.try_get::<_, Json<_>>("counts")?.0;
+            Ok(UsageReceipt { number: row.try_get("number")?, at: row.try_get("at")?, counts })
+        };
+        self.requests.map(sql, &[&run], read).await
+    }
+
+    fn run_in(&self, row: &Row) -> Result<RunRecord, StorageError> {
+        let mut summary: Summary = row.try_get::<_, Json<_>>("summary")?.0;
+        if let Some(requested) = stop_in(row)? {
+            let force = requested.force;
+            summary.stop.get_or_insert(requested).force |= force;
+        }
+        let owner = |id| -> Result<Owner, StorageError> {
+            Ok(Owner {
+                id,
+                address: row.try_get("address")?,
+                renewed_at: row.try_get("renewed_at")?,
+                expires_at: row.try_get("expires_at")?,
+                silent: row.try_get("silent")?,
+            })
+        };
+        Ok(RunRecord {
+            id: row.try_get("run")?,
+            company: row.try_get("company")?,
+            task: row.try_get("task_name")?,
+            agent: row.try_get("agent")?,
+            session: row.try_get("session")?,
+            status: row.try_get("status")?,
+            summary,
+            generation: row.try_get("generation")?,
+            owner: row.try_get::<_, Option<_>>("owner")?.map(owner).transpose()?,
+            parked: row.try_get("parked")?,
+            behind: row.try_get("behind")?,
+            key: self.keyring.run_key_in(row)?,
+            request: row.try_get("request")?,
+            outcome: row.try_get("outcome")?,
+            created_at: row.try_get("created_at")?,
+            finished_at: row.try_get("finished_at")?,
+        })
+    }
+}

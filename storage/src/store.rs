@@ -1,0 +1,95 @@
+use std::ops::Deref;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use holdover_config::MasterKey;
+use parking_lot::RwLock;
+
+use crate::connect::Target;
+use crate::pool::{Dialer, Pool};
+use crate::{Keyring, OpenError, ServerId, migrate};
+
+const REQUEST_CONNECTIONS: usize = 10;
+
+#[derive(Debug, Clone)]
+pub struct StoreOptions {
+    /// The Postgres schema that holds everything. It also names the notification channel.
+    pub schema: String,
+    pub checkpoint_connections: usize,
+}
+
+impl Default for StoreOptions {
+    fn default() -> Self {
+        Self { schema: "holdover".into(), checkpoint_connections: 3 }
+    }
+}
+
+/// The door to the database. Its statements are in the module of their subject.
+#[derive(Clone)]
+pub struct Store(Arc<Shared>);
+
+/// Three pools, so that no kind of work can starve another.
+pub struct Shared {
+    pub(crate) dialer: Arc<Dialer>,
+    pub(crate) checkpoints: Pool,
+    /// For takeovers. With the lock connection, which renews, that makes two for liveness.
+    pub(crate) liveness: Pool,
+    pub(crate) requests: Pool,
+    pub keyring: Keyring,
+    pub options: StoreOptions,
+}
+
+impl Store {
+    /// Checks the connection, the keys and the schema, and migrates. The connections live on the
+    /// calling runtime.
+    pub async fn open(
+        url: &str,
+        keys: &[MasterKey],
+        options: StoreOptions,
+    ) -> Result<Self, OpenError> {
+        let plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '_';
+        if !(1..=63).contains(&options.schema.len()) || !options.schema.chars().all(plain) {
+            return Err(OpenError::SchemaName);
+        }
+        let server = ServerId::generate();
+        let dialer = Arc::new(Dialer {
+            target: Target::parse(url)?,
+            schema: options.schema.clone(),
+            server: RwLock::new(server),
+            runtime: tokio::runtime::Handle::current(),
+        });
+        let keyring = Keyring::new(keys);
+        dialer.target.check_session_mode(&server.application_name()).await?;
+        migrate::prepare(&dialer, &keyring).await?;
+
+        let pool = |size, seconds| Pool::new(dialer.clone(), size, Duration::from_secs(seconds));
+        let shared = Arc::new(Shared {
+            checkpoints: pool(options.checkpoint_connections, 15),
+            liveness: pool(1, 10),
+            requests: pool(REQUEST_CONNECTIONS, 4),
+            dialer,
+            keyring,
+            options,
+        });
+        tokio::spawn(release_idle(Arc::downgrade(&shared)));
+        Ok(Self(shared))
+    }
+}
+
+impl Deref for Store {
+    type Target = Shared;
+
+    fn deref(&self) -> &Shared {
+        &self.0
+    }
+}
+
+async fn release_idle(store: Weak<Shared>) {
+    while let Some(store) = store.upgrade() {
+        for pool in [&store.checkpoints, &store.liveness, &store.requests] {
+            pool.release_idle();
+        }
+        drop(store);
+        tokio::time::sleep(Duration::from_secs(5)).await;
+    }
+}
