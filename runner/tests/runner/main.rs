@@ -1,0 +1,8 @@
+//! The Runner as a real process, against a small controller on a loopback WebSocket.
+
+mod controller;
+mod outages;
+mod relaunch;
+mod sandbox;
+mod turns;
+mod warm;
