@@ -1,0 +1,16 @@
+//! Scenarios on real processes and real Postgres. `docs/testing.md` says how to run them.
+#![cfg(target_os = "linux")]
+
+mod harness;
+
+mod admission;
+mod frozen;
+mod launch;
+mod quiet;
+mod receipts;
+mod results;
+mod secrecy;
+mod slow;
+mod startup;
+mod stop;
+mod takeover;
