@@ -4,9 +4,8 @@
 //! After the format line, each line is a CRC-32 and a JSON document: first the whole state, then
 //! one array of records for each write.
 
-use std::fs::{self, File, Permissions, TryLockError};
+use std::fs::{self, File, TryLockError};
 use std::io::{self, Write};
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use holdover_protocol::Identity;
@@ -36,7 +35,6 @@ impl Store {
     /// Locks the directory and reads its state. An empty one starts as `identity`.
     pub fn open(dir: &Path, identity: &Identity) -> Result<(Self, Durable), Error> {
         let lock = files::create_dir(dir)
-            .and_then(|()| fs::set_permissions(dir, Permissions::from_mode(0o700)))
             .and_then(|()| files::create(&dir.join(LOCK)))
             .map_err(disk(dir))?;
         lock.try_lock().map_err(|error| match error {
@@ -111,4 +109,110 @@ fn checksum(json: &[u8]) -> String {
 
 fn disk(path: &Path) -> impl FnOnce(io::Error) -> Error {
     move |cause| Error::Disk { path: path.into(), cause }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::PermissionsExt;
+
+    use holdover_protocol::event::Event;
+    use tempfile::TempDir;
+
+    use super::*;
+
+    fn open(dir: &Path) -> Result<(Store, Durable), Error> {
+        let id = || "id".to_owned();
+        let identity = Identity {
+            runner_instance_id: id(),
+            environment_lease_id: id(),
+            run_id: id(),
+            normalized_session_id: id(),
+            turn_id: id(),
+            item_id: id(),
+        };
+        Store::open(dir, &identity)
+    }
+
+    fn event(source_seq: u64, text: &str) -> Record {
+        Record::Event(Event {
+            source_seq,
+            event_type: "item.delta".into(),
+            priority: 2,
+            emitted_at: String::new(),
+            payload: serde_json::value::to_raw_value(text).unwrap(),
+        })
+    }
+
+    fn commit(store: &mut Store, state: &mut Durable, records: &[Record]) {
+        records.iter().for_each(|record| state.apply(record.clone()));
+        store.commit(records, state).unwrap();
+    }
+
+    /// A journal of two writes, and the encoded state after the first.
+    fn two_writes(dir: &Path) -> (Vec<u8>, Vec<u8>) {
+        let (mut store, mut state) = open(dir).unwrap();
+        commit(&mut store, &mut state, &[event(1, "line\nbreak")]);
+        let after_first = encode(&state);
+        commit(&mut store, &mut state, &[event(2, "b"), event(3, "c")]);
+        (fs::read(dir.join(JOURNAL)).unwrap(), after_first)
+    }
+
+    fn start_of_last_line(content: &[u8]) -> usize {
+        content[..content.len() - 1].iter().rposition(|byte| *byte == b'\n').unwrap() + 1
+    }
+
+    #[test]
+    fn a_write_that_is_torn_at_any_byte_is_dropped_whole() {
+        let dir = TempDir::new().unwrap();
+        let (content, after_first) = two_writes(dir.path());
+        for length in start_of_last_line(&content)..content.len() {
+            assert_eq!(encode(&replay(dir.path(), &content[..length]).unwrap()), after_first);
+        }
+
+        fs::write(dir.path().join(JOURNAL), &content[..content.len() - 5]).unwrap();
+        let (mut store, mut state) = open(dir.path()).unwrap();
+        commit(&mut store, &mut state, &[event(2, "again")]);
+        drop(store);
+        assert_eq!(encode(&open(dir.path()).unwrap().1), encode(&state));
+    }
+
+    #[test]
+    fn damage_or_another_format_is_refused_and_left_as_it_is() {
+        let dir = TempDir::new().unwrap();
+        let (content, _) = two_writes(dir.path());
+        for (index, complaint) in [
+            (FORMAT.len() - 2, "is not in a format that this release reads"),
+            (FORMAT.len() + 20, "is damaged at line 2"),
+            (start_of_last_line(&content) - 10, "is damaged at line 3"),
+        ] {
+            let mut changed = content.clone();
+            changed[index] ^= 2;
+            fs::write(dir.path().join(JOURNAL), &changed).unwrap();
+            assert!(open(dir.path()).unwrap_err().to_string().ends_with(complaint));
+            assert_eq!(fs::read(dir.path().join(JOURNAL)).unwrap(), changed);
+        }
+    }
+
+    #[test]
+    fn acknowledged_events_leave_the_file_and_the_rest_survive() {
+        let dir = TempDir::new().unwrap();
+        let (mut store, mut state) = open(dir.path()).unwrap();
+        let text = "x".repeat(100_000);
+        for seq in 1..=40 {
+            commit(&mut store, &mut state, &[event(seq, &text), Record::Acked(seq - 1)]);
+            assert!(dir.path().join(JOURNAL).metadata().unwrap().len() < 1_500_000);
+        }
+        drop(store);
+        assert!(encode(&open(dir.path()).unwrap().1) == encode(&state));
+    }
+
+    #[test]
+    fn the_directory_is_private_and_locked() {
+        let parent = TempDir::new().unwrap();
+        let dir = parent.path().join("state");
+        let _held = open(&dir).unwrap();
+        assert!(matches!(open(&dir), Err(Error::Locked(_))));
+        let mode = |name| dir.join(name).metadata().unwrap().permissions().mode() & 0o777;
+        assert_eq!([".", JOURNAL, LOCK].map(mode), [0o700, 0o600, 0o600]);
+    }
 }

@@ -230,3 +230,78 @@ fn file_name(name: &str) -> Option<String> {
         && !name.contains(|c: char| c == '/' || c == '\0' || c.is_whitespace());
     plain.then(|| name.to_owned())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn message(deltas: &[&str]) -> Step {
+        Step::Text(deltas.iter().map(|delta| delta.to_string()).collect())
+    }
+
+    #[test]
+    fn a_separator_inside_json_belongs_to_it() {
+        let tool = |input| Step::Tool { name: "t".into(), input };
+        assert_eq!(
+            parse(
+                "tool t {\"a\":\n\"x;y\"} ; tool t\r\ntool t 5;;text \" a;  b\\n\"; finish \"c;d\""
+            ),
+            [
+                tool(json!({ "a": "x;y" })),
+                tool(json!({})),
+                tool(json!(5)),
+                message(&[" a;  ", "b\n"]),
+                Step::Finish("c;d".into()),
+            ]
+        );
+    }
+
+    #[test]
+    fn text_that_is_not_one_json_string_stands_as_written() {
+        assert_eq!(
+            parse("text \"Hi\",  she said; text 12\nfinish\n\"x\"").get(..3).unwrap(),
+            [
+                message(&["\"Hi\",  ", "she ", "said"]),
+                message(&["12"]),
+                Step::Finish("Finished.".into())
+            ]
+        );
+    }
+
+    #[test]
+    fn bad_arguments_fail_the_turn_and_name_the_step() {
+        for bad in [
+            "say",
+            "say -1",
+            "say 1000001",
+            "say 2 gate g after 3",
+            "gate ../up",
+            "touch ..",
+            "touch a b",
+            "sleep 86400001",
+            "usage 1",
+            "usage 1 1 NaN",
+            "tool",
+            "tool t {",
+            "tool t {} more",
+            "echo this",
+            "text",
+        ] {
+            let steps = parse(&format!("ask; {bad}; ask"));
+            let [Step::Ask, Step::Fail(reason)] = &steps[..] else { panic!("{bad}: {steps:?}") };
+            assert!(reason.contains(&format!("step 2 (`{bad}`)")), "{reason}");
+        }
+    }
+
+    #[test]
+    fn free_text_is_quoted_and_never_executed() {
+        for prompt in ["Please fix this; touch x", ""] {
+            let steps = parse(prompt);
+            let [Step::Pace(_), Step::Text(reply), Step::Usage(_), Step::Finish(_)] = &steps[..]
+            else {
+                panic!("{steps:?}")
+            };
+            assert!(reply.concat().contains(&format!("\"{prompt}\"")));
+        }
+    }
+}

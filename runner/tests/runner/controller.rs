@@ -32,6 +32,7 @@ pub fn identity(run: u32) -> Identity {
 
 pub struct Controller {
     pub listener: TcpListener,
+    pub scheme: &'static str,
     pub identity: Identity,
     pub grant: Grant,
     /// Stated in each welcome.
@@ -41,11 +42,12 @@ pub struct Controller {
 impl Controller {
     pub fn new() -> Self {
         let grant = grant(&Token::generate(), None);
-        Self { listener: listen(), identity: identity(1), grant, receipt: None }
+        Self { listener: listen(), scheme: "ws", identity: identity(1), grant, receipt: None }
     }
 
     pub fn url(&self, run: &Identity) -> String {
-        format!("ws://{}{CONNECT_PATH}/{}", self.listener.local_addr().unwrap(), run.run_id)
+        let address = self.listener.local_addr().unwrap();
+        format!("{}://{address}{CONNECT_PATH}/{}", self.scheme, run.run_id)
     }
 
     pub fn issue_ticket(&mut self) -> Token {

@@ -4,5 +4,6 @@ mod controller;
 mod outages;
 mod relaunch;
 mod sandbox;
+mod tls;
 mod turns;
 mod warm;

@@ -5,6 +5,7 @@ use holdover_protocol::event::Event;
 use holdover_protocol::handshake::CredentialKind;
 use holdover_protocol::message::ToRunner;
 use serde_json::json;
+use tokio_tungstenite::tungstenite::Message;
 
 use crate::controller::{Controller, text, types, words};
 use crate::sandbox::{Sandbox, eventually, start};
@@ -77,7 +78,7 @@ fn a_controller_that_writes_but_never_reads_is_left() {
     let (_sandbox, runner, mut controller, mut link) = start(&["--silence-timeout-ms", "2000"]);
     link.start_turn("say 100000");
     eventually("a redial", || {
-        let _ = link.socket.send(tokio_tungstenite::tungstenite::Message::Pong(Default::default()));
+        let _ = link.socket.send(Message::Pong(Default::default()));
         controller.prove()
     });
     assert!(runner.log().contains("stopped reading"), "{}", runner.log());

@@ -16,6 +16,9 @@ use crate::controller::{Controller, Link};
 /// Only a test that is about to fail waits this long.
 pub const PATIENCE: Duration = Duration::from_secs(60);
 
+/// The file that stands for the system's root certificates.
+pub const ROOTS: &str = "roots.pem";
+
 pub fn eventually<T>(what: &str, mut check: impl FnMut() -> Option<T>) -> T {
     let deadline = Instant::now() + PATIENCE;
     loop {
@@ -58,6 +61,7 @@ impl Sandbox {
         let child = Command::new(env!("CARGO_BIN_EXE_holdover-runner"))
             .env_clear()
             .env("HOME", self.0.path())
+            .env("SSL_CERT_FILE", self.path(ROOTS))
             .env(TICKET_VARIABLE, controller.issue_ticket().expose())
             .args(["--connect-url", &controller.url(&run), "--state-dir"])
             .arg(self.path("state"))

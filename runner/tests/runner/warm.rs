@@ -7,7 +7,7 @@ use holdover_protocol::warm::{Receipt, Standing};
 use serde_json::json;
 
 use crate::controller::{identity, listen, text, types};
-use crate::sandbox::start;
+use crate::sandbox::{eventually, start};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Cut {
@@ -67,7 +67,7 @@ fn attach(cut: Cut) {
     controller.listener = new_listener;
     (controller.identity, controller.receipt) = (identity(2), Some(receipt));
     if cut == Cut::BeforeTheNewWelcome {
-        drop(crate::sandbox::eventually("a handshake", || controller.prove()));
+        drop(eventually("a handshake", || controller.prove()));
     }
     link = controller.accept();
     if cut == Cut::BeforeTheActivationIsAcknowledged {
