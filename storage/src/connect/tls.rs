@@ -3,9 +3,11 @@
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
 
+use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use rustls::{ClientConfig, RootCertStore};
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
+use rustls::{ClientConfig, InconsistentKeys, RootCertStore};
 
 use super::ConnectError;
 use super::verify::{Trust, Verifier};
@@ -61,10 +63,9 @@ impl Tls {
         let mut config = match self.file(self.certificate.as_deref(), "postgresql.crt") {
             None => builder.with_no_client_auth(),
             Some(certificate) => {
-                let chain = certificates("sslcert", &certificate)?;
-                let path = self.key.clone().unwrap_or_else(|| default_file("postgresql.key"));
-                let key = PrivateKeyDer::from_pem_file(&path).map_err(unusable("sslkey", &path))?;
-                builder.with_client_auth_cert(chain, key).map_err(unusable("sslkey", &path))?
+                let key = self.key.clone().unwrap_or_else(|| default_file("postgresql.key"));
+                let identity = identity(&certificate, &key, builder.crypto_provider())?;
+                builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(identity)))
             }
         };
         config.enable_sni = !self.omit_sni;
@@ -107,6 +108,22 @@ impl Tls {
 
 fn default_file(name: &str) -> PathBuf {
     std::env::home_dir().unwrap_or_else(|| "/".into()).join(".postgresql").join(name)
+}
+
+fn identity(
+    certificate: &Path,
+    path: &Path,
+    provider: &CryptoProvider,
+) -> Result<CertifiedKey, ConnectError> {
+    let chain = certificates("sslcert", certificate)?;
+    let key = PrivateKeyDer::from_pem_file(path).map_err(unusable("sslkey", path))?;
+    let key = provider.key_provider.load_private_key(key).map_err(unusable("sslkey", path))?;
+    let identity = CertifiedKey::new(chain, key);
+    // Any other failure is the server's to judge: it takes version 1 certificates, unlike rustls.
+    if identity.keys_match() == Err(InconsistentKeys::KeyMismatch.into()) {
+        return Err(unusable("sslkey", path)("it is not the client certificate's key"));
+    }
+    Ok(identity)
 }
 
 fn trust_file(path: &Path) -> Result<Arc<Trust>, ConnectError> {

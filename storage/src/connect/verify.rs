@@ -52,7 +52,7 @@ impl ServerCertVerifier for Verifier {
                 algorithms,
             )?;
         }
-        if self.check_name && !common_name_stands_for(&fields(leaf)?, host) {
+        if self.check_name && !has_legacy_name(&fields(leaf)?, host) {
             verify_server_name(&ParsedCertificate::try_from(leaf)?, host)?;
         }
         Ok(ServerCertVerified::assertion())
@@ -99,22 +99,27 @@ fn check_dates(certificate: &TbsCertificate, now: UnixTime) -> Result<(), Certif
     }
 }
 
-/// The Common Name counts only when there is no alternative name of the host's kind.
-fn common_name_stands_for(certificate: &TbsCertificate, host: &ServerName<'_>) -> bool {
+/// The matches that libpq makes and rustls does not: an address written as a DNS name, and the
+/// Common Name when there is no alternative name of the host's kind.
+fn has_legacy_name(certificate: &TbsCertificate, host: &ServerName<'_>) -> bool {
     let Ok(alternatives) = certificate.get::<SubjectAltName>() else { return false };
-    let superseded = alternatives.iter().flat_map(|(_, names)| &names.0).any(|name| {
-        matches!(
-            (name, host),
-            (GeneralName::DnsName(_), ServerName::DnsName(_))
-                | (GeneralName::IpAddress(_), ServerName::IpAddress(_))
-        )
-    });
-    let mut subject = certificate.subject.0.iter().flat_map(|part| part.0.iter());
-    let Some(name) = subject.find(|attribute| attribute.oid == COMMON_NAME) else { return false };
-    let (name, host) = (name.value.value(), host.to_str());
-    let matches = match (name.strip_prefix(b"*."), host.split_once('.')) {
+    let text = host.to_str();
+    let matches = |name: &[u8]| match (name.strip_prefix(b"*."), text.split_once('.')) {
         (Some(domain), Some((_, parent))) => domain.eq_ignore_ascii_case(parent.as_bytes()),
-        _ => name.eq_ignore_ascii_case(host.as_bytes()),
+        _ => name.eq_ignore_ascii_case(text.as_bytes()),
     };
-    matches && !superseded
+    let mut superseded = false;
+    for name in alternatives.iter().flat_map(|(_, names)| &names.0) {
+        match (name, host) {
+            (GeneralName::DnsName(name), ServerName::IpAddress(_)) if name.as_str() == text => {
+                return true;
+            }
+            (GeneralName::DnsName(_), ServerName::DnsName(_))
+            | (GeneralName::IpAddress(_), ServerName::IpAddress(_)) => superseded = true,
+            _ => {}
+        }
+    }
+    let mut subject = certificate.subject.0.iter().flat_map(|part| part.0.iter());
+    let common_name = subject.find(|attribute| attribute.oid == COMMON_NAME);
+    !superseded && common_name.is_some_and(|name| matches(name.value.value()))
 }

@@ -233,7 +233,10 @@ fn configuration(settings: &[(String, String)]) -> Result<String, DevError> {
     );
     for (name, value) in settings {
         let is_name = name.chars().all(|c| c.is_ascii_alphanumeric() || "_.".contains(c));
-        if !is_name || FIXED_SETTINGS.contains(&name.to_ascii_lowercase().as_str()) {
+        if name.is_empty()
+            || !is_name
+            || FIXED_SETTINGS.contains(&name.to_ascii_lowercase().as_str())
+        {
             return Err(DevError::Setting(name.clone()));
         }
         let value = value.replace('\\', "\\\\").replace('\'', "''").replace('\n', "\\n");
@@ -268,7 +271,9 @@ fn private_dir(path: &Path) -> io::Result<()> {
 }
 
 fn append_to(path: &Path) -> io::Result<File> {
-    File::options().create(true).read(true).append(true).mode(0o600).open(path)
+    let mut options = File::options();
+    options.create(true).read(true).append(true).mode(0o600);
+    options.custom_flags(nix::fcntl::OFlag::O_NOFOLLOW.bits()).open(path)
 }
 
 fn tail(log: &mut File, start: u64) -> io::Result<String> {

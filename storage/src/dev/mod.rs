@@ -84,8 +84,8 @@ impl DevPostgres {
     /// Takes Postgres down until the next [`restart`](Self::restart), keeping the directory.
     pub async fn shut_down(&mut self, how: Shutdown) -> Result<(), DevError> {
         let Some(mut postmaster) = self.postmaster.take() else { return Ok(()) };
-        let cluster = self.cluster.clone();
-        blocking(move || postmaster.stop(how).map_err(DevError::io(&cluster.bin_dir))).await
+        let data = self.data_dir();
+        blocking(move || postmaster.stop(how).map_err(DevError::io(&data))).await
     }
 
     /// Takes Postgres down, if it is up, and brings it back at the same URL.
