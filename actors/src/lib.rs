@@ -1,1 +1,33 @@
-//! actors
+//! Holdover's controller: the actors that own, drive and hand over runs.
+//!
+//! | Actor | One per | Module |
+//! | --- | --- | --- |
+//! | Registry | boot of a server | `registry` |
+//! | Lease | boot | `lease` |
+//! | Checkpoint writer | boot | `writer` |
+//! | Run | active run or warm session | `run` |
+//! | Connection | Runner socket | `connection` |
+//!
+//! [`Controller`] supervises them, and is all that the HTTP layer sees.
+
+mod backoff;
+mod boot;
+mod connection;
+mod controller;
+pub mod decision;
+pub mod environment;
+pub mod hold;
+mod http;
+mod lease;
+pub mod log;
+mod peer;
+mod registry;
+mod requests;
+pub mod run;
+pub mod tools;
+mod writer;
+
+pub use connection::Greeter;
+pub use controller::{Controller, ControllerOptions};
+pub use peer::{HEARTBEAT, PEER_PATH};
+pub use requests::{Admission, KeptRequest, RequestError, RunRequest};

@@ -22,7 +22,9 @@ pub enum AttemptState {
     Unknown,
     /// The endpoint was not reached, or turned the request away.
     Refused,
-    /// It did not happen: its caller never sent it, or an operator says so.
+    /// Its caller never sent it.
+    Unsent,
+    /// An operator says that the call has had no effect so far.
     Cleared,
     /// The endpoint says that it did not happen, and that its key is now void.
     Voided,
@@ -148,7 +150,7 @@ impl Store {
     ) -> Result<bool, StorageError> {
         let sql = concat!(
             "UPDATE attempts SET state = $4, outcome = $5
-             WHERE run = $1 AND call = $2 AND attempt = $3 AND state IN ('open', 'unknown')
+             WHERE run = $1 AND call = $2 AND attempt = $3 AND state IN ('open', 'unknown', 'refused')
              RETURNING ",
             wake!("run")
         );

@@ -97,3 +97,14 @@ impl From<tokio_postgres::Error> for OpenError {
         Self::Storage(error.into())
     }
 }
+
+impl OpenError {
+    /// Whether the same settings could work a moment later.
+    pub fn is_transient(&self) -> bool {
+        match self {
+            Self::Connect(error) => !error.is_permanent(),
+            Self::Storage(error) => error.is_transient(),
+            _ => false,
+        }
+    }
+}

@@ -25,6 +25,7 @@ pub enum Notice {
     /// This run's Runner has reached a server that is not its owner.
     Release {
         run: RunId,
+        asker: ServerId,
     },
     /// There is news for this run.
     Wake {

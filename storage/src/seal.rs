@@ -128,6 +128,10 @@ impl RunKey {
         serde_json::from_slice(&json).map_err(|_| RecordError::Unsupported(slot.to_string()))
     }
 
+    pub fn company(&self) -> &str {
+        &self.company
+    }
+
     /// The key of another run in the same session.
     pub fn for_run(&self, run: RunId) -> Self {
         Self { run, ..self.clone() }

@@ -1,0 +1,242 @@
+//! One boot of a server: everything that lives and dies with one lease.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use actix::dev::channel::channel;
+use actix::{Addr, Context};
+use dashmap::DashMap;
+use holdover_storage::{Fence, Generation, Head, RunId, ServerId, Status, StorageError};
+use tokio::sync::{RwLock, RwLockReadGuard, oneshot, watch};
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
+use tracing::Instrument;
+
+use crate::backoff::Backoff;
+use crate::controller::Node;
+use crate::hold::{Action, Reason};
+use crate::lease::{Busy, Keeper, Lease};
+use crate::log::Feed;
+use crate::registry::{Event, Registry};
+use crate::run::machine::Input;
+use crate::run::{Exit, Feeding, Opened, RunActor, now};
+use crate::writer::Writer;
+
+/// How long runs get to commit what is pending when they are handed over.
+const RELEASE_PATIENCE: Duration = Duration::from_secs(5);
+
+pub(crate) struct Boot {
+    pub id: ServerId,
+    pub node: Arc<Node>,
+    pub lease: Lease,
+    pub writer: Addr<Writer>,
+    pub registry: Addr<Registry>,
+    /// Lets an HTTP worker find a run without asking the registry.
+    pub runs: DashMap<RunId, RunHandle>,
+    /// Held shared from a claim until its actors exist. Whoever holds it alone sees every run of
+    /// this server in `runs`.
+    pub claiming: RwLock<()>,
+    /// Counts wakes, so that one which falls between a run's load and its start is noticed.
+    pub wakes: AtomicU64,
+    pub peer_gone: watch::Sender<()>,
+    pub ended: CancellationToken,
+}
+
+#[derive(Clone)]
+pub(crate) struct RunHandle {
+    pub address: Addr<RunActor>,
+    pub feed: Arc<Feed>,
+    generation: Generation,
+    abort: CancellationToken,
+}
+
+/// The right to take on runs: a running lease, on a server that is not draining.
+pub(crate) struct Claiming<'a> {
+    pub busy: Busy,
+    _shared: RwLockReadGuard<'a, ()>,
+}
+
+impl Boot {
+    /// Takes a lock under a new id and starts the actors. The future ends when any of them does,
+    /// and says why; dropping it ends them all.
+    pub async fn start(
+        node: &Arc<Node>,
+    ) -> Result<(Arc<Self>, impl Future<Output = &'static str> + use<>), StorageError> {
+        let (id, lease) = (ServerId::generate(), Lease::default());
+        let (registry, registry_context) = mailbox::<Registry>();
+        let (writer, writer_context) = mailbox::<Writer>();
+        let listener = registry.clone();
+        let keeper = Keeper {
+            lease: lease.clone(),
+            store: node.store.clone(),
+            server: id,
+            address: node.address.clone(),
+            duration: node.config.timing.lease,
+            tell: move |event| listener.do_send(Event::Lease(event)),
+        };
+        let session = keeper.lock().await?;
+        keeper.enrol(&session, !node.is_draining()).await?;
+
+        let boot = Arc::new(Self {
+            id,
+            node: node.clone(),
+            lease: lease.clone(),
+            writer,
+            registry,
+            runs: DashMap::new(),
+            claiming: RwLock::new(()),
+            wakes: AtomicU64::new(0),
+            peer_gone: watch::Sender::new(()),
+            ended: CancellationToken::new(),
+        });
+        // actix's own supervisor does not see a panic, so their join handles are watched instead.
+        let keeper = watched(keeper.keep(session));
+        let registry = watched(registry_context.into_future(Registry::new(boot.clone())));
+        let writer =
+            watched(writer_context.into_future(Writer::new(node.store.clone(), id, lease)));
+        let end_runs = boot.ended.clone().drop_guard();
+        let life = async move {
+            let _end_runs = end_runs;
+            tokio::select! {
+                reason = keeper => reason.unwrap_or("its lease actor failed"),
+                _ = registry => "its registry failed",
+                _ = writer => "its checkpoint writer failed",
+            }
+        };
+        Ok((boot, life))
+    }
+
+    pub fn handle(&self, run: RunId) -> Option<RunHandle> {
+        self.runs.get(&run).map(|handle| handle.clone())
+    }
+
+    /// How many more runs this server may own.
+    pub fn room(&self) -> usize {
+        self.node.config.max_runs.saturating_sub(self.runs.len())
+    }
+
+    /// `None` while the server is draining or full.
+    pub async fn begin_claiming(&self) -> Result<Option<Claiming<'_>>, StorageError> {
+        let shared = self.claiming.read().await;
+        if self.node.is_draining() || self.room() == 0 {
+            return Ok(None);
+        }
+        Ok(Some(Claiming { busy: self.lease.busy().await?, _shared: shared }))
+    }
+
+    /// Claims one run if it has no owner and is first in line, and says whether it did.
+    pub async fn claim(self: &Arc<Self>, run: RunId) -> Result<bool, StorageError> {
+        let Some(claiming) = self.begin_claiming().await? else { return Ok(false) };
+        Ok(self.drive(&claiming.busy, self.node.store.claim(self.id, &[run])).await? > 0)
+    }
+
+    /// Starts an actor for each run that `claim` takes, and gives their number.
+    pub async fn drive(
+        self: &Arc<Self>,
+        busy: &Busy,
+        claim: impl Future<Output = Result<Vec<RunId>, StorageError>>,
+    ) -> Result<usize, StorageError> {
+        let driven = async {
+            let runs = claim.await?;
+            if runs.is_empty() {
+                return Ok(0);
+            }
+            let wakes = self.wakes.load(Ordering::SeqCst);
+            for head in self.node.store.load(self.id, &runs).await? {
+                self.start_run(&head, busy.clone()).await?;
+            }
+            if self.wakes.load(Ordering::SeqCst) != wakes {
+                self.registry.do_send(Event::Wake(runs.clone()));
+            }
+            Ok(runs.len())
+        };
+        // After an error the runs may be ours in the database, with no actor here.
+        driven.await.inspect_err(|_| self.registry.do_send(Event::Audit))
+    }
+
+    async fn start_run(self: &Arc<Self>, head: &Head, busy: Busy) -> Result<(), StorageError> {
+        let fence = Fence { run: head.run, owner: self.id, generation: head.generation };
+        match Opened::new(fence, head) {
+            Ok(opened) => self.spawn_run(fence, opened, busy),
+            Err(error) => {
+                self.park(head, Reason::unreadable(&error, &head.summary.release)).await?
+            }
+        }
+        Ok(())
+    }
+
+    /// Holds a run that cannot be driven, without touching its checkpoint.
+    pub async fn park(&self, head: &Head, reason: Reason) -> Result<(), StorageError> {
+        tracing::error!(run = %head.run, code = %reason.code, "{}", reason.message);
+        let store = &self.node.store;
+        let fence = Fence { run: head.run, owner: self.id, generation: head.generation };
+        store.park(fence, &reason.hold(head.run, &[Action::Retry], now())).await?;
+        // Read again: a Stop that came just before the park found nothing parked to end.
+        if store.inboxes(&[head.run]).await?.iter().any(|(_, inbox)| inbox.stop.is_some()) {
+            store.abandon(head.run, Status::Stopped).await?;
+        }
+        Ok(())
+    }
+
+    fn spawn_run(self: &Arc<Self>, fence: Fence, opened: Opened, busy: Busy) {
+        let Fence { run, generation, .. } = fence;
+        let (sender, receiver) = channel(16);
+        let feed = Arc::new(Feed::new(opened.restored.cursors.log));
+        let abort = self.ended.child_token();
+        let handle = RunHandle {
+            address: Addr::new(sender),
+            feed: feed.clone(),
+            generation,
+            abort: abort.clone(),
+        };
+        if let Some(replaced) = self.runs.insert(run, handle) {
+            replaced.abort.cancel();
+        }
+        let span = tracing::info_span!("run", %run, generation = generation.0);
+        let boot = self.clone();
+        self.node.next_arbiter().spawn_fn(move || {
+            let (exit, exited) = oneshot::channel();
+            let (owner, working) = (boot.clone(), busy.clone());
+            let actor = async move {
+                tracing::debug!("claimed");
+                let actor = RunActor::new(owner, working, opened, feed, exit);
+                Context::with_receiver(receiver).into_future(actor).await;
+            };
+            actix::spawn(async move {
+                let ended = abort.run_until_cancelled(watched(actor.instrument(span))).await;
+                boot.runs.remove_if(&run, |_, handle| handle.generation == generation);
+                let exit = if ended.is_some() { exited.await.ok() } else { Some(Exit::Fenced) };
+                boot.registry.do_send(Event::RunEnded { run, exit, busy });
+            });
+        });
+    }
+
+    /// Hands every run over. The server must already be draining.
+    pub async fn release_runs(&self) -> Result<(), StorageError> {
+        let _alone = self.claiming.write().await;
+        self.runs.iter().for_each(|run| run.address.do_send(Feeding(Input::Release)));
+        let (deadline, mut backoff) = (Instant::now() + RELEASE_PATIENCE, Backoff::millis(1, 50));
+        while !self.runs.is_empty() && Instant::now() < deadline {
+            backoff.wait().await;
+        }
+        // What these have not committed, they have not acknowledged.
+        self.runs.iter().for_each(|run| run.abort.cancel());
+        self.node.store.release_all(self.id).await
+    }
+
+    pub fn enforce_budget(&self, company: &str) {
+        self.registry.do_send(Event::EnforceBudget(company.into()));
+    }
+}
+
+/// An address that exists before its actor does.
+fn mailbox<A: actix::Actor<Context = Context<A>>>() -> (Addr<A>, Context<A>) {
+    let (sender, receiver) = channel(16);
+    (Addr::new(sender), Context::with_receiver(receiver))
+}
+
+fn watched<F: Future<Output: 'static> + 'static>(actor: F) -> AbortOnDropHandle<F::Output> {
+    AbortOnDropHandle::new(actix::spawn(actor))
+}

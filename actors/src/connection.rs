@@ -1,0 +1,265 @@
+//! One Runner's socket: the handshake, finding the run's owner, and then framing and encryption.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use actix_ws::{AggregatedMessage, AggregatedMessageStream, MessageStream, Session};
+use futures::StreamExt;
+use holdover_protocol::channel::Channel;
+use holdover_protocol::credential::nonce;
+use holdover_protocol::handshake::{Challenged, CredentialKind, Grant, Hello};
+use holdover_protocol::message::{Binding, Codec, ToRunner};
+use holdover_protocol::{MAX_FRAME_BYTES, ProtocolError};
+use holdover_storage::{Notice, RunId, ServerId, StorageError};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
+use tokio::time::timeout;
+
+use crate::backoff::Backoff;
+use crate::boot::{Boot, RunHandle};
+use crate::registry::Event;
+use crate::run::machine::{Input, LinkId};
+use crate::run::state::Admission;
+use crate::run::{Admit, Attach, Feeding, Frames, now, open_state};
+
+/// A Runner gives each step 2 s, and retries when it is closed on.
+const STEP: Duration = Duration::from_millis(1800);
+const WRITE_TIMEOUT: Duration = Duration::from_secs(20);
+const FRAMES_PER_READ: usize = 256;
+/// Above the most commands that a run can have without results.
+const OUTBOUND_MESSAGES: usize = 512;
+
+#[derive(Debug, thiserror::Error)]
+enum Ended {
+    #[error("the socket closed")]
+    Closed,
+    #[error("a step took too long")]
+    Late,
+    #[error(transparent)]
+    Refused(#[from] ProtocolError),
+    #[error(transparent)]
+    Storage(#[from] StorageError),
+}
+
+/// A place for one socket that has not proved itself yet.
+pub struct Greeter {
+    pub(crate) boot: Arc<Boot>,
+    pub(crate) permit: OwnedSemaphorePermit,
+}
+
+impl Greeter {
+    /// Serves a Runner that has dialled for `run`, until the socket closes.
+    pub async fn serve(self, run: RunId, session: Session, stream: MessageStream) {
+        static LINKS: AtomicU64 = AtomicU64::new(0);
+        let link = LinkId(LINKS.fetch_add(1, Ordering::Relaxed));
+        let stream = stream.max_frame_size(MAX_FRAME_BYTES).aggregate_continuations();
+        let stream = stream.max_continuation_size(MAX_FRAME_BYTES);
+        let mut socket = Socket { session, stream };
+
+        let greeted = socket.greet(&self.boot, run, link).await;
+        drop(self.permit);
+        match greeted {
+            Ok(connection) => connection.serve(&mut socket).await,
+            Err(reason) => tracing::debug!(%run, %reason, "a Runner was not let in"),
+        }
+        let _ = timeout(STEP, socket.session.close(None)).await;
+    }
+}
+
+struct Socket {
+    session: Session,
+    stream: AggregatedMessageStream,
+}
+
+struct Connection {
+    link: LinkId,
+    run: actix::Addr<crate::run::RunActor>,
+    hello: Hello,
+    channel: Channel,
+    outbound: mpsc::Receiver<ToRunner>,
+}
+
+async fn step<T>(work: impl Future<Output = Result<T, Ended>>) -> Result<T, Ended> {
+    timeout(STEP, work).await.unwrap_or(Err(Ended::Late))
+}
+
+async fn write(sending: impl Future<Output = Result<(), actix_ws::Closed>>) -> Result<(), Ended> {
+    timeout(WRITE_TIMEOUT, sending).await.map_err(|_| Ended::Late)?.map_err(|_| Ended::Closed)
+}
+
+impl Socket {
+    async fn greet(
+        &mut self,
+        boot: &Arc<Boot>,
+        run: RunId,
+        link: LinkId,
+    ) -> Result<Connection, Ended> {
+        let hello = Hello::decode(&step(self.read()).await?)?;
+        let (run, owner, grant) = step(find_grant(boot, run, &hello)).await?;
+        let (challenged, challenge) = Challenged::new(&hello, &grant, nonce());
+        write(self.session.text(challenge)).await?;
+        let channel = challenged.verify(&step(self.read()).await?)?;
+
+        // Only a Runner that has proved itself can take a run from a live owner.
+        let run = step(acquire(boot, run, owner)).await?.address;
+        let (sender, outbound) = mpsc::channel(OUTBOUND_MESSAGES);
+        run.do_send(Attach { link, hello: Box::new(hello.clone()), grant, outbound: sender });
+        Ok(Connection { link, run, hello, channel, outbound })
+    }
+
+    async fn read(&mut self) -> Result<String, Ended> {
+        loop {
+            match self.stream.next().await {
+                Some(Ok(AggregatedMessage::Text(text))) => return Ok(text.into()),
+                Some(Ok(AggregatedMessage::Ping(_) | AggregatedMessage::Pong(_))) => {}
+                _ => return Err(Ended::Closed),
+            }
+        }
+    }
+}
+
+/// Finds the run that has this Runner, that run's owner, and the credential to challenge.
+async fn find_grant(
+    boot: &Arc<Boot>,
+    dialled: RunId,
+    hello: &Hello,
+) -> Result<(RunId, Option<ServerId>, Grant), Ended> {
+    let mut backoff = Backoff::millis(2, 100);
+    loop {
+        let (run, owner, admission) = match boot.handle(dialled) {
+            Some(here) => {
+                let asked = here.address.send(Admit(hello.clone())).await;
+                (dialled, Some(boot.id), asked.unwrap_or(Admission::NotYet))
+            }
+            None => {
+                let head = boot.node.store.peek_active(dialled).await?;
+                let head = head.ok_or(ProtocolError::Credential)?;
+                let state = open_state(&head).map_err(StorageError::from)?;
+                (head.run, head.owner, state.core.admit(hello, now()))
+            }
+        };
+        match admission {
+            Admission::Challenge(grant) => {
+                // A cut after the challenge ends Paperclip's Runner if it has only a ticket.
+                if grant.kind() == CredentialKind::Bootstrap {
+                    acquire(boot, run, owner).await?;
+                }
+                return Ok((run, owner, grant));
+            }
+            Admission::Refused(error) => return Err(error.into()),
+            Admission::NotYet => backoff.wait().await,
+        }
+    }
+}
+
+/// Ownership follows the socket: a live owner is asked to let go, and a dead one is marked so.
+async fn acquire(
+    boot: &Arc<Boot>,
+    run: RunId,
+    owner: Option<ServerId>,
+) -> Result<RunHandle, Ended> {
+    let mut backoff = Backoff::millis(2, 100);
+    let mut peer_gone = boot.peer_gone.subscribe();
+    for tries in 0.. {
+        if let Some(handle) = boot.handle(run) {
+            return Ok(handle);
+        }
+        // On a task of its own: given up half way, it would leave a run claimed and not driven.
+        let claimer = boot.clone();
+        let claim = boot.node.runtime.spawn(async move { claimer.claim(run).await });
+        if claim.await.map_err(|_| Ended::Closed)?? {
+            continue;
+        }
+        // Again now and then: the run may have changed hands since it was looked up.
+        if tries % 4 == 0 {
+            let peer = owner.filter(|owner| *owner != boot.id);
+            boot.registry.do_send(peer.map_or(Event::Reconcile, Event::Suspect));
+            boot.node.store.notify(Notice::Release { run, asker: boot.id }).await?;
+        }
+        let _ = timeout(backoff.pause(), peer_gone.changed()).await;
+    }
+    Err(Ended::Late)
+}
+
+impl Connection {
+    async fn serve(mut self, socket: &mut Socket) {
+        let Err(ended) = self.relay(socket).await;
+        let refusal = match ended {
+            Ended::Refused(error) => {
+                tracing::warn!(run = self.hello.claims.identity.run_id, %error, "refused a frame");
+                Some(error)
+            }
+            _ => None,
+        };
+        self.run.do_send(Feeding(Input::Detached { link: self.link, refusal }));
+    }
+
+    async fn relay(&mut self, socket: &mut Socket) -> Result<std::convert::Infallible, Ended> {
+        let first = timeout(WRITE_TIMEOUT, self.outbound.recv()).await.map_err(|_| Ended::Late)?;
+        let Some(ToRunner::Welcome(welcome)) = first else { return Err(Ended::Closed) };
+        let binding = Binding {
+            connection_id: format!("connection-{}", &nonce()[..16]),
+            connection_lease_id: welcome.connection_lease_id.clone(),
+        };
+        let codec = Codec::new(self.hello.claims.identity.clone(), binding);
+        let Socket { session, stream } = socket;
+        self.send(session, &codec, &ToRunner::Welcome(welcome)).await?;
+
+        let mut reads = stream.ready_chunks(FRAMES_PER_READ);
+        let turn = Arc::new(Semaphore::new(1));
+        loop {
+            let next_read = async { (turn.clone().acquire_owned().await, reads.next().await) };
+            tokio::select! {
+                biased;
+                message = self.outbound.recv() => {
+                    self.send(session, &codec, &message.ok_or(Ended::Closed)?).await?;
+                }
+                (permit, messages) = next_read => {
+                    let (Ok(permit), Some(messages)) = (permit, messages) else {
+                        return Err(Ended::Closed);
+                    };
+                    let mut frames = Vec::with_capacity(messages.len());
+                    let read = self.open(session, &codec, messages, &mut frames).await;
+                    // What came before a bad frame or a close still counts.
+                    if !frames.is_empty() {
+                        self.run.do_send(Frames { link: self.link, frames, permit });
+                    }
+                    read?;
+                }
+            }
+        }
+    }
+
+    async fn send(
+        &mut self,
+        session: &mut Session,
+        codec: &Codec,
+        message: &ToRunner,
+    ) -> Result<(), Ended> {
+        write(session.text(self.channel.sealer.seal(codec.encode_to_runner(message))?)).await
+    }
+
+    async fn open(
+        &mut self,
+        session: &mut Session,
+        codec: &Codec,
+        messages: Vec<Result<AggregatedMessage, actix_ws::ProtocolError>>,
+        frames: &mut Vec<holdover_protocol::message::FromRunner>,
+    ) -> Result<(), Ended> {
+        for message in messages {
+            match message {
+                Ok(AggregatedMessage::Text(frame)) => {
+                    frames.push(codec.decode_from_runner(&self.channel.opener.open(&frame)?)?);
+                }
+                Ok(AggregatedMessage::Ping(bytes)) => write(session.pong(&bytes)).await?,
+                Ok(AggregatedMessage::Pong(_)) => {}
+                Ok(AggregatedMessage::Binary(_)) => Err(ProtocolError::Unexpected("a text frame"))?,
+                Err(actix_ws::ProtocolError::Overflow) => {
+                    Err(ProtocolError::Unexpected("at most 1 MiB"))?
+                }
+                Ok(AggregatedMessage::Close(_)) | Err(_) => return Err(Ended::Closed),
+            }
+        }
+        Ok(())
+    }
+}

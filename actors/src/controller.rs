@@ -1,0 +1,232 @@
+//! The top of the supervision tree: it keeps one boot going, and starts another when that is lost.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+
+use actix::{Arbiter, ArbiterHandle};
+use dashmap::DashMap;
+use holdover_config::Config;
+use holdover_storage::{CallId, ServerId, StorageError, Store};
+use parking_lot::RwLock;
+use tokio::runtime::Handle;
+use tokio::sync::{Mutex, Semaphore, watch};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+use url::Url;
+
+use crate::backoff::Backoff;
+use crate::boot::Boot;
+use crate::connection::Greeter;
+use crate::environment::{Host, Local};
+use crate::http::Clients;
+use crate::registry::Event;
+use crate::run::machine::Surroundings;
+
+/// The most sockets that may be in their handshakes at once.
+const MAX_UNPROVEN_SOCKETS: usize = 1024;
+const MAX_ARBITERS: usize = 8;
+
+pub struct ControllerOptions {
+    pub config: Config,
+    /// Where Runners reach any server.
+    pub public_url: Url,
+    /// Where peers reach this one.
+    pub advertise_url: Url,
+    /// The program and arguments that start the built-in Runner.
+    pub runner_command: Vec<String>,
+}
+
+/// What outlives a boot.
+pub(crate) struct Node {
+    pub store: Store,
+    pub config: Config,
+    pub address: String,
+    pub surroundings: Arc<Surroundings>,
+    pub local: Local,
+    pub clients: Clients,
+    /// For work that must not end with the HTTP request that asked for it.
+    pub runtime: Handle,
+    pub tool_calls: TaskTracker,
+    /// The attempt that this process is making, for each call.
+    pub attempts_here: DashMap<CallId, i32>,
+    /// Changes when a token may have been revoked.
+    pub revocations: watch::Sender<()>,
+    boot: RwLock<Option<Arc<Boot>>>,
+    draining: AtomicBool,
+    /// Keeps a drain and a resume from crossing.
+    mode_change: Mutex<()>,
+    unproven_sockets: Arc<Semaphore>,
+    arbiters: Vec<ArbiterHandle>,
+    spawned: AtomicUsize,
+    stopping: AtomicBool,
+    stopped: CancellationToken,
+}
+
+impl Node {
+    pub fn is_draining(&self) -> bool {
+        self.draining.load(Ordering::SeqCst)
+    }
+
+    pub fn next_arbiter(&self) -> &ArbiterHandle {
+        &self.arbiters[self.spawned.fetch_add(1, Ordering::Relaxed) % self.arbiters.len()]
+    }
+}
+
+/// One server's controller.
+#[derive(Clone)]
+pub struct Controller(Arc<Node>);
+
+impl Controller {
+    /// Joins the servers on `store`'s database. Call it inside an actix `System`.
+    pub async fn start(
+        store: Store,
+        options: ControllerOptions,
+    ) -> Result<Self, Box<dyn std::error::Error + Send + Sync>> {
+        let ControllerOptions { config, public_url, advertise_url, runner_command } = options;
+        let host =
+            Host::current().map_err(|error| format!("Runners need Linux's /proc: {error}"))?;
+        let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_ARBITERS);
+        let node = Arc::new(Node {
+            store,
+            address: advertise_url.as_str().trim_end_matches('/').to_owned(),
+            local: Local { host: Arc::new(host.clone()), built_in: runner_command.into() },
+            surroundings: Arc::new(Surroundings { host, timing: config.timing, public_url }),
+            config,
+            clients: Clients::new()?,
+            runtime: Handle::current(),
+            tool_calls: TaskTracker::new(),
+            attempts_here: DashMap::new(),
+            revocations: watch::Sender::new(()),
+            boot: RwLock::new(None),
+            draining: AtomicBool::new(false),
+            mode_change: Mutex::new(()),
+            unproven_sockets: Arc::new(Semaphore::new(MAX_UNPROVEN_SOCKETS)),
+            arbiters: (0..threads).map(|_| Arbiter::new().handle()).collect(),
+            spawned: AtomicUsize::new(0),
+            stopping: AtomicBool::new(false),
+            stopped: CancellationToken::new(),
+        });
+        let (boot, life) = Boot::start(&node).await?;
+        *node.boot.write() = Some(boot.clone());
+        let supervisor = supervise(node.clone(), boot, life);
+        actix::spawn(node.stopped.clone().run_until_cancelled_owned(supervisor));
+        Ok(Self(node))
+    }
+
+    pub fn store(&self) -> &Store {
+        &self.0.store
+    }
+
+    pub fn config(&self) -> &Config {
+        &self.0.config
+    }
+
+    pub(crate) fn node(&self) -> &Node {
+        &self.0
+    }
+
+    pub(crate) fn boot(&self) -> Option<Arc<Boot>> {
+        self.0.boot.read().clone()
+    }
+
+    /// This boot's id, unless the server has lost the database.
+    pub fn server(&self) -> Option<ServerId> {
+        self.boot().filter(|boot| boot.lease.connected_at().is_some()).map(|boot| boot.id)
+    }
+
+    pub fn is_draining(&self) -> bool {
+        self.0.is_draining()
+    }
+
+    /// A place for a Runner's socket, unless this server takes no more now.
+    pub fn greeter(&self) -> Option<Greeter> {
+        let boot = self.boot().filter(|_| !self.is_draining())?;
+        Some(Greeter { boot, permit: self.0.unproven_sockets.clone().try_acquire_owned().ok()? })
+    }
+
+    /// Whether `credential` is a peer's, for the boot `server`.
+    pub fn is_peer(&self, server: ServerId, credential: &str) -> bool {
+        self.0.is_peer(server, credential)
+    }
+
+    /// Is cancelled when the boot `server` ends. `None` if that is not this server's current boot.
+    pub fn lifetime_of(&self, server: ServerId) -> Option<CancellationToken> {
+        self.boot().filter(|boot| boot.id == server).map(|boot| boot.ended.child_token())
+    }
+
+    /// Changes whenever a token may have been revoked.
+    pub fn revocations(&self) -> watch::Receiver<()> {
+        self.0.revocations.subscribe()
+    }
+
+    /// Turns unready, stops admitting, commits what is pending, releases every run and closes their
+    /// sockets. Or, with `false`, takes runs again.
+    pub async fn set_draining(&self, draining: bool) -> Result<(), StorageError> {
+        let controller = self.clone();
+        self.detached(async move {
+            let node = controller.node();
+            let _alone = node.mode_change.lock().await;
+            let draining = draining || node.stopping.load(Ordering::SeqCst);
+            node.draining.store(draining, Ordering::SeqCst);
+            let Some(boot) = controller.boot() else { return Ok(()) };
+            let told = node.store.set_ready(boot.id, !draining).await;
+            if draining {
+                boot.release_runs().await?;
+            } else {
+                boot.registry.do_send(Event::Reconcile);
+            }
+            told
+        })
+        .await
+    }
+
+    /// The graceful exit. Runners are left running, and tool calls under way are seen to their end.
+    pub async fn shutdown(&self) {
+        let node = self.node();
+        node.stopping.store(true, Ordering::SeqCst);
+        if let Err(error) = self.set_draining(true).await {
+            tracing::warn!(%error, "runs were not released, and will be taken over instead");
+        }
+        node.tool_calls.close();
+        if !node.tool_calls.is_empty() {
+            tracing::info!(calls = node.tool_calls.len(), "waiting for tool calls to end");
+        }
+        node.tool_calls.wait().await;
+        // The actors end first, or the lease would take its row's removal for a peer's doing.
+        node.stopped.cancel();
+        let boot = node.boot.write().take();
+        if let Some(boot) = boot {
+            boot.ended.cancelled().await;
+            // Without this, the lock's release says the same.
+            let _ = node.store.leave(boot.id).await;
+        }
+        node.arbiters.iter().for_each(|arbiter| _ = arbiter.stop());
+    }
+
+    /// Runs `work` to its end even if the caller goes away.
+    pub(crate) async fn detached<T: Send + 'static, E: From<StorageError> + Send + 'static>(
+        &self,
+        work: impl Future<Output = Result<T, E>> + Send + 'static,
+    ) -> Result<T, E> {
+        let joined = self.0.runtime.spawn(work).await;
+        joined.map_err(|error| StorageError::Unavailable(error.to_string()))?
+    }
+}
+
+async fn supervise(node: Arc<Node>, boot: Arc<Boot>, life: impl Future<Output = &'static str>) {
+    let lost = |boot: Arc<Boot>, reason| {
+        *node.boot.write() = None;
+        tracing::warn!(server = %boot.id, "this server has given up its runs: {reason}");
+    };
+    lost(boot, life.await);
+    let mut backoff = Backoff::millis(25, 1000);
+    loop {
+        backoff.wait().await;
+        if let Ok((boot, life)) = Boot::start(&node).await {
+            tracing::info!(server = %boot.id, "rejoined under a new id");
+            *node.boot.write() = Some(boot.clone());
+            node.revocations.send_replace(());
+            lost(boot, life.await);
+        }
+    }
+}

@@ -1,0 +1,54 @@
+//! Telling a process from a later one with the same pid.
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use procfs::ProcError;
+use procfs::process::Stat;
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Process {
+    pub pid: u32,
+    /// Clock ticks from the kernel's boot to the process's start.
+    pub start: u64,
+}
+
+fn stat(pid: u32) -> Result<Stat, ProcError> {
+    procfs::process::Process::new(pid.cast_signed())?.stat()
+}
+
+fn is_running(stat: &Stat) -> bool {
+    !matches!(stat.state, 'Z' | 'X')
+}
+
+impl Process {
+    pub(super) fn of(pid: u32) -> Result<Self, ProcError> {
+        Ok(Self { pid, start: stat(pid)?.starttime })
+    }
+
+    /// Only on proof. A failure to look, such as for want of a file descriptor, proves nothing.
+    pub(super) fn has_exited(self) -> bool {
+        match stat(self.pid) {
+            Ok(stat) => stat.starttime != self.start || !is_running(&stat),
+            // `/proc` can be mounted so that it hides other users' processes.
+            Err(ProcError::NotFound(_)) => {
+                kill(Pid::from_raw(self.pid.cast_signed()), None) == Err(nix::Error::ESRCH)
+            }
+            Err(_) => false,
+        }
+    }
+
+    /// Signals the session that this process leads, which its agent and the agent's children are in
+    /// too. Says whether anything in it was still running.
+    pub(super) fn signal_session(self, signal: Signal) -> bool {
+        // The kernel does not reuse a pid while a session goes by it.
+        if stat(self.pid).is_ok_and(|stat| stat.starttime != self.start) {
+            return false;
+        }
+        let Ok(processes) = procfs::process::all_processes() else { return true };
+        let stats = processes.flatten().filter_map(|process| process.stat().ok());
+        let members =
+            stats.filter(|stat| stat.session == self.pid.cast_signed() && is_running(stat));
+        members.inspect(|member| _ = kill(Pid::from_raw(member.pid), signal)).count() > 0
+    }
+}

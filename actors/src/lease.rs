@@ -1,0 +1,228 @@
+//! The server's lease: one advisory lock, and one row that is renewed only while there is work.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use holdover_storage::{LockSession, Notice, ServerId, StorageError, Store};
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep_until, timeout};
+
+use crate::backoff::Backoff;
+
+/// After this the lock connection counts as broken, and is opened again.
+const STATEMENT_TIMEOUT: Duration = Duration::from_secs(5);
+const START_TIMEOUT: Duration = Duration::from_secs(4);
+
+#[derive(Debug, Clone, Copy, Default)]
+struct State {
+    holders: usize,
+    /// Counted from before the renewing statement was sent, so it passes before the database's.
+    valid_until: Option<Instant>,
+    connected_at: Option<Instant>,
+}
+
+impl State {
+    fn is_live(&self) -> bool {
+        self.valid_until.is_some_and(|until| Instant::now() < until)
+    }
+}
+
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Lease(Arc<watch::Sender<State>>);
+
+/// Keeps the lease renewed while any clone of it exists.
+#[derive(Debug, Clone)]
+pub(crate) struct Busy(#[expect(dead_code, reason = "held for its drop")] Arc<Holder>);
+
+#[derive(Debug)]
+struct Holder(Lease);
+
+impl Drop for Holder {
+    fn drop(&mut self) {
+        self.0.0.send_if_modified(|state| {
+            state.holders -= 1;
+            state.holders == 0
+        });
+    }
+}
+
+impl Lease {
+    /// Starts the lease if the server was idle. Nothing may be claimed or admitted without this.
+    pub async fn busy(&self) -> Result<Busy, StorageError> {
+        self.0.send_if_modified(|state| {
+            state.holders += 1;
+            state.holders == 1
+        });
+        let busy = Busy(Arc::new(Holder(self.clone())));
+        let mut state = self.0.subscribe();
+        let decided = state.wait_for(|state| state.is_live() || state.connected_at.is_none());
+        match timeout(START_TIMEOUT, decided).await {
+            Ok(Ok(state)) if state.is_live() => Ok(busy),
+            _ => Err(StorageError::Unavailable("this server cannot renew its lease".into())),
+        }
+    }
+
+    pub fn is_live(&self) -> bool {
+        self.0.borrow().is_live()
+    }
+
+    /// When the lock was last taken. `None` while its connection is down.
+    pub fn connected_at(&self) -> Option<Instant> {
+        self.0.borrow().connected_at
+    }
+
+    async fn expired(&self) {
+        let mut state = self.0.subscribe();
+        loop {
+            let until = state.borrow_and_update().valid_until;
+            tokio::select! {
+                biased;
+                Some(()) = at(until) => return,
+                _ = state.changed() => {}
+            }
+        }
+    }
+}
+
+async fn at(instant: Option<Instant>) -> Option<()> {
+    sleep_until(instant?).await;
+    Some(())
+}
+
+/// What the lease tells the registry.
+#[derive(Debug)]
+pub(crate) enum LeaseEvent {
+    Notice(Notice),
+    /// The lock was taken again. Any notice may have been missed.
+    Reconnected,
+    /// The database has this many runs under this server.
+    Owns(i64),
+}
+
+pub(crate) struct Keeper<F> {
+    pub lease: Lease,
+    pub store: Store,
+    pub server: ServerId,
+    pub address: String,
+    pub duration: Duration,
+    pub tell: F,
+}
+
+enum Break {
+    Connection,
+    MarkedDead,
+}
+
+impl<F: Fn(LeaseEvent) + Clone + Send + 'static> Keeper<F> {
+    pub async fn lock(&self) -> Result<LockSession, StorageError> {
+        let tell = self.tell.clone();
+        let lock = self.store.lock(self.server, move |notice| tell(LeaseEvent::Notice(notice)));
+        within(lock).await
+    }
+
+    pub async fn enrol(&self, session: &LockSession, ready: bool) -> Result<(), StorageError> {
+        within(session.enrol(&self.address, &self.store.keyring.ids(), ready)).await?;
+        self.set_connected(true);
+        Ok(())
+    }
+
+    /// Ends when the lease is lost, and says how.
+    pub async fn keep(self, session: LockSession) -> &'static str {
+        tokio::select! {
+            biased;
+            () = self.lease.expired() => "its lease ran out",
+            () = self.stay_locked(session) => "a peer marked it dead",
+        }
+    }
+
+    async fn stay_locked(&self, mut session: LockSession) {
+        let mut in_step = true;
+        while let Break::Connection = self.renew_while_busy(&mut session, in_step).await {
+            drop(session);
+            self.set_connected(false);
+            tracing::warn!(server = %self.server, "lost the lock connection to the database");
+            let mut backoff = Backoff::millis(25, 400);
+            session = loop {
+                match self.lock().await {
+                    Ok(session) => break session,
+                    Err(_) => backoff.wait().await,
+                }
+            };
+            in_step = false;
+            self.set_connected(true);
+            tracing::info!(server = %self.server, "took the lock again");
+            (self.tell)(LeaseEvent::Reconnected);
+        }
+    }
+
+    /// Without `in_step`, the row may say something other than we last told it, or be gone.
+    async fn renew_while_busy(&self, session: &mut LockSession, mut in_step: bool) -> Break {
+        let mut watched = self.lease.0.subscribe();
+        let mut backoff = Backoff::millis(25, 400);
+        loop {
+            let State { holders, valid_until, .. } = *watched.borrow_and_update();
+            let due = valid_until.map(|until| until - self.duration * 2 / 3);
+            let steady = (holders > 0) == valid_until.is_some();
+            if in_step && steady && due.is_none_or(|due| Instant::now() < due) {
+                tokio::select! {
+                    () = session.closed() => return Break::Connection,
+                    Some(()) = at(due) => {}
+                    _ = watched.changed() => {}
+                }
+                continue;
+            }
+            match timeout(STATEMENT_TIMEOUT, self.tell_database(session)).await {
+                Ok(Ok(Some(owned))) => {
+                    in_step = true;
+                    (self.tell)(LeaseEvent::Owns(owned));
+                }
+                Ok(Ok(None)) => return Break::MarkedDead,
+                Err(_) => return Break::Connection,
+                Ok(Err(_)) => {
+                    in_step = false;
+                    tokio::select! {
+                        () = session.closed() => return Break::Connection,
+                        () = backoff.wait() => {}
+                    }
+                }
+            }
+        }
+    }
+
+    async fn tell_database(&self, session: &LockSession) -> Result<Option<i64>, StorageError> {
+        // In one step with the check, so that nobody starts work on a lease that is being let go.
+        let resting = self.lease.0.send_if_modified(|state| {
+            state.valid_until.take_if(|_| state.holders == 0);
+            state.holders == 0
+        });
+        if resting {
+            return session.rest().await;
+        }
+        let sent = Instant::now();
+        let owned = session.renew(&self.address, self.duration).await?;
+        // A late reply cannot undo the passing of the deadline.
+        self.lease.0.send_if_modified(|state| {
+            let in_time = owned.is_some() && (state.valid_until.is_none() || state.is_live());
+            state.valid_until =
+                if in_time { Some(sent + self.duration) } else { state.valid_until };
+            in_time
+        });
+        Ok(owned)
+    }
+
+    fn set_connected(&self, connected: bool) {
+        self.lease.0.send_modify(|state| state.connected_at = connected.then(Instant::now));
+    }
+}
+
+/// However the keeper ends, nothing more may be done under its lease.
+impl<F> Drop for Keeper<F> {
+    fn drop(&mut self) {
+        self.lease.0.send_modify(|state| (state.valid_until, state.connected_at) = (None, None));
+    }
+}
+
+async fn within<T>(work: impl Future<Output = Result<T, StorageError>>) -> Result<T, StorageError> {
+    let late = |_| StorageError::Unavailable("no answer in time".into());
+    timeout(STATEMENT_TIMEOUT, work).await.map_err(late)?
+}

@@ -1,0 +1,272 @@
+//! The one way in which a server finds dead peers and unowned runs. Events start it, and it
+//! repeats until a read without locks finds nothing left to do.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use actix::prelude::*;
+use holdover_storage::{Peer, RunId, ServerId, StorageError};
+use tokio::time::Instant;
+
+use super::Registry;
+use crate::backoff::Backoff;
+use crate::boot::Boot;
+use crate::hold::{HoldCode, Reason};
+
+/// A restart of Postgres frees every lock, and live peers need this long to take theirs again.
+const LOCKS_SETTLE: Duration = Duration::from_secs(5);
+/// How long a run is left for the server that its Runner dials.
+const DIAL_WINDOW: Duration = Duration::from_secs(2);
+/// Lets peers take their shares before the next is worked out.
+const SHARE_INTERVAL: Duration = Duration::from_millis(50);
+const MAX_CLAIM: usize = 500;
+const FIRST_BACKOFF: Backoff = Backoff::millis(10, 1000);
+
+#[derive(Default)]
+pub(super) struct Reconciler {
+    pub suspects: HashSet<ServerId>,
+    /// Runs are unowned, and this server was too full to take them.
+    pub wants_room: bool,
+    audit: bool,
+    running: bool,
+    /// Something happened during the pass that is running.
+    again: bool,
+    timer: Option<SpawnHandle>,
+    backoff: Option<Backoff>,
+    unowned_since: Option<Instant>,
+}
+
+struct Pass {
+    boot: Arc<Boot>,
+    suspects: HashSet<ServerId>,
+    /// With the runs that keep failing.
+    audit: Option<HashSet<RunId>>,
+    unowned_since: Option<Instant>,
+}
+
+#[derive(Default)]
+struct Findings {
+    /// Those that are not marked dead.
+    peers: Vec<Peer>,
+    /// When to look again, if there is a known time for it.
+    wait: Option<Duration>,
+    /// Something that should have worked did not.
+    stuck: bool,
+    unowned_since: Option<Instant>,
+    wants_room: bool,
+    audit_again: bool,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+enum Standing {
+    Live,
+    Dead,
+    /// Its lock is free, but that may be Postgres's doing.
+    Doubtful,
+}
+
+fn standing(peer: &Peer, locks_settled: bool, second_sign: bool) -> Standing {
+    match (peer.holds_lock, peer.lease_left) {
+        (_, Some(Duration::ZERO)) => Standing::Dead,
+        (true, _) => Standing::Live,
+        (false, _) if locks_settled || second_sign => Standing::Dead,
+        (false, _) => Standing::Doubtful,
+    }
+}
+
+impl Registry {
+    pub(super) fn audit(&mut self, ctx: &mut Context<Self>) {
+        self.reconciler.audit = true;
+        self.reconcile(ctx);
+    }
+
+    pub(super) fn reconcile(&mut self, ctx: &mut Context<Self>) {
+        let failing = self.failing_runs();
+        let state = &mut self.reconciler;
+        if std::mem::replace(&mut state.running, true) {
+            state.again = true;
+            return;
+        }
+        state.timer.take().map(|timer| ctx.cancel_future(timer));
+        let audit = std::mem::take(&mut state.audit);
+        let pass = Pass {
+            boot: self.boot.clone(),
+            suspects: state.suspects.clone(),
+            audit: audit.then(|| failing.clone()),
+            unowned_since: state.unowned_since,
+        };
+        let watched_before: Vec<_> = self.peers.iter().map(|(id, w)| (*id, w.deadline)).collect();
+        ctx.spawn(pass.run().into_actor(self).map(move |findings, registry, ctx| {
+            let findings = match findings {
+                Ok(findings) => {
+                    registry.failures.retain(|run, _| !(audit && failing.contains(run)));
+                    registry.update_peers(&findings.peers, &watched_before, ctx);
+                    findings
+                }
+                Err(error) => {
+                    tracing::debug!(%error, "reconciling failed");
+                    let unowned_since = registry.reconciler.unowned_since;
+                    Findings {
+                        stuck: true,
+                        audit_again: audit,
+                        unowned_since,
+                        ..Findings::default()
+                    }
+                }
+            };
+            registry.schedule(&findings, ctx);
+        }));
+    }
+
+    /// A notice that came during the pass is newer than what the pass read, and stands.
+    fn update_peers(
+        &mut self,
+        peers: &[Peer],
+        before: &[(ServerId, SpawnHandle)],
+        ctx: &mut Context<Self>,
+    ) {
+        self.reconciler.suspects.retain(|id| peers.iter().any(|peer| peer.id == *id));
+        for (id, deadline) in before {
+            let busy = peers.iter().any(|peer| peer.id == *id && peer.lease_left.is_some());
+            if !busy && self.peers.get(id).is_some_and(|watched| watched.deadline == *deadline) {
+                self.unwatch(*id, ctx);
+            }
+        }
+        for peer in peers {
+            if let Some(lease_left) = peer.lease_left.filter(|left| !left.is_zero()) {
+                self.watch(peer.id, peer.address.clone(), lease_left, ctx);
+            }
+        }
+    }
+
+    fn schedule(&mut self, findings: &Findings, ctx: &mut Context<Self>) {
+        let state = &mut self.reconciler;
+        state.running = false;
+        state.audit |= findings.audit_again;
+        (state.unowned_since, state.wants_room) = (findings.unowned_since, findings.wants_room);
+        state.backoff = findings.stuck.then(|| state.backoff.unwrap_or(FIRST_BACKOFF));
+        let pause = state.backoff.as_mut().map(Backoff::pause);
+        let again = std::mem::take(&mut state.again).then_some(Duration::ZERO);
+        match [again, pause, findings.wait].into_iter().flatten().min() {
+            Some(Duration::ZERO) => self.reconcile(ctx),
+            wait => state.timer = wait.map(|wait| ctx.run_later(wait, Self::reconcile)),
+        }
+    }
+}
+
+impl Pass {
+    async fn run(self) -> Result<Findings, StorageError> {
+        let mut findings = Findings::default();
+        // Taking the lock again starts another pass.
+        let Some(connected_at) = self.boot.lease.connected_at() else {
+            return Err(StorageError::Unavailable("the lock connection is down".into()));
+        };
+        self.bury_the_dead(connected_at, &mut findings).await?;
+        if let Some(failing) = &self.audit {
+            self.recover_own(failing).await?;
+        }
+        if !self.boot.node.is_draining() {
+            self.claim_unowned(&mut findings).await?;
+        }
+        Ok(findings)
+    }
+
+    async fn bury_the_dead(
+        &self,
+        connected_at: Instant,
+        found: &mut Findings,
+    ) -> Result<(), StorageError> {
+        let store = &self.boot.node.store;
+        let unsettled = LOCKS_SETTLE.saturating_sub(connected_at.elapsed());
+        for peer in store.peers(self.boot.id).await? {
+            match standing(&peer, unsettled.is_zero(), self.suspects.contains(&peer.id)) {
+                Standing::Dead if store.mark_dead(peer.id).await? => {
+                    tracing::info!(server = %self.boot.id, peer = %peer.id, "marked a peer dead");
+                    continue;
+                }
+                Standing::Dead => found.stuck = true,
+                // An idle one has left no work, and can wait for whichever pass comes next.
+                Standing::Doubtful if peer.lease_left.is_some() => found.wait = Some(unsettled),
+                Standing::Doubtful | Standing::Live => {}
+            }
+            found.peers.push(peer);
+        }
+        Ok(())
+    }
+
+    /// Drives again, or holds, the runs that are this server's and have no actor.
+    async fn recover_own(&self, failing: &HashSet<RunId>) -> Result<(), StorageError> {
+        let (boot, store) = (&self.boot, &self.boot.node.store);
+        let _alone = boot.claiming.write().await;
+        if boot.node.is_draining() {
+            return store.release_all(boot.id).await;
+        }
+        let driven: Vec<_> = boot.runs.iter().map(|run| *run.key()).collect();
+        let failing: Vec<_> = failing.iter().copied().filter(|run| !driven.contains(run)).collect();
+        if !failing.is_empty() {
+            for head in store.load(boot.id, &failing).await? {
+                let message =
+                    "The code that drives this run keeps failing. The server's log says why.";
+                boot.park(&head, Reason::new(HoldCode::ControllerFailing, message)).await?;
+            }
+        }
+        let busy = boot.lease.busy().await?;
+        boot.drive(&busy, store.reclaim(boot.id, &driven)).await.map(drop)
+    }
+
+    async fn claim_unowned(&self, found: &mut Findings) -> Result<(), StorageError> {
+        let (boot, store) = (&self.boot, &self.boot.node.store);
+        let unowned = store.count_unowned().await?.unsigned_abs() as usize;
+        if unowned == 0 {
+            return Ok(());
+        }
+        let since = *found.unowned_since.insert(self.unowned_since.unwrap_or_else(Instant::now));
+        let others = found.peers.iter().filter(|peer| peer.ready && peer.holds_lock).count();
+        let mut wait = DIAL_WINDOW.saturating_sub(since.elapsed());
+        if others == 0 || wait.is_zero() {
+            let Some(claiming) = boot.begin_claiming().await? else {
+                found.wants_room = true;
+                return Ok(());
+            };
+            let share = unowned.div_ceil(others + 1).min(MAX_CLAIM).min(boot.room());
+            if boot.drive(&claiming.busy, store.claim_some(boot.id, share as i64)).await? == 0 {
+                found.stuck = true;
+                return Ok(());
+            }
+            wait = if others == 0 { Duration::ZERO } else { SHARE_INTERVAL };
+        }
+        found.wait = Some(found.wait.map_or(wait, |other| other.min(wait)));
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn peer(holds_lock: bool, lease_left: Option<u64>) -> Peer {
+        let lease_left = lease_left.map(Duration::from_secs);
+        Peer {
+            id: ServerId::generate(),
+            address: String::new(),
+            ready: true,
+            holds_lock,
+            lease_left,
+        }
+    }
+
+    #[test]
+    fn a_live_lease_is_respected_whatever_the_signs() {
+        assert_eq!(standing(&peer(true, Some(9)), true, true), Standing::Live);
+        assert_eq!(standing(&peer(true, None), true, true), Standing::Live);
+        assert_eq!(standing(&peer(true, Some(0)), false, false), Standing::Dead);
+    }
+
+    #[test]
+    fn a_free_lock_just_after_connecting_needs_a_second_sign() {
+        assert_eq!(standing(&peer(false, Some(9)), false, false), Standing::Doubtful);
+        assert_eq!(standing(&peer(false, Some(9)), false, true), Standing::Dead);
+        assert_eq!(standing(&peer(false, Some(9)), true, false), Standing::Dead);
+    }
+}

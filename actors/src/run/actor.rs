@@ -1,0 +1,229 @@
+//! The thin driver around a run's machine.
+
+use std::sync::Arc;
+
+use actix::prelude::*;
+use holdover_protocol::handshake::{Grant, Hello};
+use holdover_protocol::message::{FromRunner, ToRunner};
+use holdover_storage::{Fence, Inbox, Lineage, RunId, RunKey, StorageError};
+use jiff::Timestamp;
+use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot, watch};
+use tokio_util::sync::CancellationToken;
+
+use super::machine::{Input, LinkId, Machine, Writes};
+use super::record::{self, Opened};
+use super::state::Admission;
+use super::{Spec, now};
+use crate::boot::Boot;
+use crate::lease::Busy;
+use crate::log::Feed;
+use crate::writer::{Refusal, Write};
+
+/// How a run's actor ended. One that panics says nothing.
+#[derive(Debug)]
+pub(crate) enum Exit {
+    /// With the task's next run.
+    Closed(Option<RunId>),
+    Released,
+    /// The run is no longer this actor's.
+    Fenced,
+    Failed(StorageError),
+}
+
+pub(crate) struct RunActor {
+    pub(super) boot: Arc<Boot>,
+    pub(super) busy: Busy,
+    pub(super) fence: Fence,
+    pub(super) lineage: Lineage,
+    pub(super) key: RunKey,
+    pub(super) spec: Arc<Spec>,
+    pub(super) feed: Arc<Feed>,
+    /// The current connection, and any whose last messages still wait for a commit.
+    pub(super) links: Vec<(LinkId, mpsc::Sender<ToRunner>)>,
+    pub(super) woken: watch::Sender<()>,
+    pub(super) calls: CancellationToken,
+    machine: Machine,
+    seq: i64,
+    /// While this is held, the Runner's socket is not read.
+    unread: Option<OwnedSemaphorePermit>,
+    timer: Option<(Timestamp, SpawnHandle)>,
+    exit: Option<oneshot::Sender<Exit>>,
+}
+
+impl RunActor {
+    pub fn new(
+        boot: Arc<Boot>,
+        busy: Busy,
+        opened: Opened,
+        feed: Arc<Feed>,
+        exit: oneshot::Sender<Exit>,
+    ) -> Self {
+        let Opened { restored, news, key, seq } = opened;
+        Self {
+            fence: restored.fence,
+            lineage: restored.lineage,
+            spec: restored.spec.clone(),
+            machine: Machine::restore(restored, news, boot.node.surroundings.clone(), now()),
+            boot,
+            busy,
+            key,
+            feed,
+            links: Vec::new(),
+            woken: watch::Sender::new(()),
+            calls: CancellationToken::new(),
+            seq,
+            unread: None,
+            timer: None,
+            exit: Some(exit),
+        }
+    }
+
+    pub(super) fn feed_machine(&mut self, input: Input, ctx: &mut Context<Self>) {
+        self.machine.handle(input, now());
+        self.pump(ctx);
+    }
+
+    /// The one place where effects are carried out.
+    fn pump(&mut self, ctx: &mut Context<Self>) {
+        if self.exit.is_none() || !self.boot.lease.is_live() {
+            return self.end(Exit::Fenced, ctx);
+        }
+        for effect in self.machine.take_effects() {
+            self.perform(effect, ctx);
+        }
+        if let Some(writes) = self.machine.poll_commit() {
+            self.commit(writes, ctx);
+        }
+        self.unread.take_if(|_| !self.machine.is_saturated());
+        self.set_timer(ctx);
+    }
+
+    fn commit(&mut self, writes: Writes, ctx: &mut Context<Self>) {
+        self.seq += 1;
+        let (position, release) = (writes.cursors.log, writes.release);
+        let checkpoint =
+            record::seal(writes, &self.key, self.fence, self.lineage.session, self.seq);
+        let (write, done) = Write::new(checkpoint);
+        self.boot.writer.do_send(write);
+        ctx.spawn(done.into_actor(self).map(move |done, run, ctx| match done {
+            // The next owner does whatever was waiting for this commit.
+            Ok(Ok(()) | Err(Refusal::Fenced)) if release => run.end(Exit::Released, ctx),
+            Ok(Ok(())) => {
+                run.machine.committed();
+                run.feed.committed(position);
+                run.pump(ctx);
+            }
+            Ok(Err(Refusal::Rejected(error))) => run.end(Exit::Failed(error), ctx),
+            Ok(Err(Refusal::Fenced)) | Err(_) => run.end(Exit::Fenced, ctx),
+        }));
+    }
+
+    fn set_timer(&mut self, ctx: &mut Context<Self>) {
+        let deadline = self.machine.deadline();
+        if let Some((_, stale)) = self.timer.take_if(|(at, _)| Some(*at) != deadline) {
+            ctx.cancel_future(stale);
+        }
+        if let (None, Some(at)) = (self.timer, deadline) {
+            let delay = now().duration_until(at).try_into().unwrap_or_default();
+            let handle = ctx.run_later(delay, |run, ctx| {
+                run.timer = None;
+                run.feed_machine(Input::Tick, ctx);
+            });
+            self.timer = Some((at, handle));
+        }
+    }
+
+    pub(super) fn end(&mut self, exit: Exit, ctx: &mut Context<Self>) {
+        if let Some(sender) = self.exit.take() {
+            let _ = sender.send(exit);
+        }
+        ctx.stop();
+    }
+}
+
+impl Actor for RunActor {
+    type Context = Context<Self>;
+
+    fn started(&mut self, ctx: &mut Context<Self>) {
+        self.pump(ctx);
+    }
+}
+
+/// Any input that needs nothing of the actor itself.
+#[derive(Message)]
+#[rtype(result = "()")]
+pub(crate) struct Feeding(pub Input);
+
+impl Handler<Feeding> for RunActor {
+    type Result = ();
+
+    fn handle(&mut self, Feeding(input): Feeding, ctx: &mut Context<Self>) {
+        self.feed_machine(input, ctx);
+    }
+}
+
+/// Asks how to answer a hello.
+#[derive(Message)]
+#[rtype(result = "Admission")]
+pub(crate) struct Admit(pub Hello);
+
+impl Handler<Admit> for RunActor {
+    type Result = MessageResult<Admit>;
+
+    fn handle(&mut self, Admit(hello): Admit, _: &mut Context<Self>) -> Self::Result {
+        MessageResult(self.machine.admit(&hello, now()))
+    }
+}
+
+/// Hands over a proven connection. The run closes it by dropping `outbound`.
+#[derive(Message)]
+#[rtype(result = "()")]
+pub(crate) struct Attach {
+    pub link: LinkId,
+    pub hello: Box<Hello>,
+    pub grant: Grant,
+    pub outbound: mpsc::Sender<ToRunner>,
+}
+
+impl Handler<Attach> for RunActor {
+    type Result = ();
+
+    fn handle(&mut self, Attach { link, hello, grant, outbound }: Attach, ctx: &mut Context<Self>) {
+        self.links.push((link, outbound));
+        self.feed_machine(Input::Attached { link, hello, grant }, ctx);
+    }
+}
+
+/// A mailbox's capacity bounds nothing, so a connection reads on only when it has `permit` back.
+#[derive(Message)]
+#[rtype(result = "()")]
+pub(crate) struct Frames {
+    pub link: LinkId,
+    pub frames: Vec<FromRunner>,
+    pub permit: OwnedSemaphorePermit,
+}
+
+impl Handler<Frames> for RunActor {
+    type Result = ();
+
+    fn handle(&mut self, Frames { link, frames, permit }: Frames, ctx: &mut Context<Self>) {
+        self.unread = Some(permit);
+        self.feed_machine(Input::Frames { link, frames }, ctx);
+    }
+}
+
+#[derive(Message)]
+#[rtype(result = "()")]
+pub(crate) struct Mail(pub Inbox);
+
+impl Handler<Mail> for RunActor {
+    type Result = ();
+
+    fn handle(&mut self, Mail(inbox): Mail, ctx: &mut Context<Self>) {
+        match record::open_news(&self.key, &inbox) {
+            Ok(news) => self.feed_machine(Input::News(news), ctx),
+            Err(error) => self.end(Exit::Failed(error.into()), ctx),
+        }
+        self.woken.send_replace(());
+    }
+}

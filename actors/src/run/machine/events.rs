@@ -1,0 +1,145 @@
+//! The Runner's events: text, usage, and the end of the turn.
+
+use holdover_protocol::ProtocolError;
+use holdover_protocol::controller::Arrival;
+use holdover_protocol::event::{AgentText, Body, Event, Tokens, UsageReport};
+use holdover_protocol::message::ToRunner;
+use holdover_storage::Counts;
+
+use super::{Effect, Machine};
+use crate::log::{self, Mark};
+use crate::run::state::Phase;
+
+const MAX_OPEN_MESSAGES: usize = 16;
+/// A Runner that asks for more and confirms nothing is refused at this many parts.
+const MAX_PARTS: usize = 256;
+
+impl Machine {
+    /// An event that is refused changes nothing.
+    pub(super) fn on_event(&mut self, event: &Event) -> Result<(), ProtocolError> {
+        let batching = self.batches_events();
+        // The previous run has committed all its events, or the Runner would not be moving.
+        let cursor =
+            if self.is_serving_previous_run() { u64::MAX } else { self.cursors.source_seq };
+        let Some(link) = &mut self.link else { return Ok(()) };
+        let arrival = link.inbound.receive(event, cursor)?;
+        link.ack_soon |= !batching || !self.spec.agent.keep_deltas || arrival == Arrival::Replay;
+        if batching && link.inbound.poll_ping() {
+            // It says nothing of the run, so it need not wait for the commit that waits for it.
+            self.gate.ready.push(Effect::Send(link.id, ToRunner::Ping));
+        }
+        if arrival == Arrival::Replay {
+            return Ok(());
+        }
+        let body = event.body()?;
+        if self.parts.count() >= MAX_PARTS {
+            return Err(ProtocolError::Unexpected("results for earlier commands"));
+        }
+        self.cursors.source_seq = event.source_seq;
+        self.staged.weight += event.weight();
+        self.core.runner.iter_mut().for_each(|runner| runner.refusals = 0);
+        match body {
+            Body::Usage(report) => self.on_usage(report),
+            Body::Other => self.log_event(event),
+            body if self.core.phase == Phase::Turn => self.on_turn_event(body),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn on_turn_event(&mut self, body: Body) {
+        if body != Body::Progress {
+            self.core.undelivered = None;
+        }
+        match body {
+            Body::Delta(delta) => self.on_delta(delta),
+            Body::Message(message) => self.on_message(message),
+            Body::ToolCall(call) => self.on_tool_call(call),
+            Body::Questions(questions) => self.on_questions(questions),
+            Body::TurnStarted => {
+                self.core.turn_started = true;
+                self.log(Mark::TurnStarted);
+            }
+            Body::TurnEnded(end) => self.core.turn_end = Some(end),
+            Body::Terminal => self.end_turn(),
+            Body::Progress | Body::Usage(_) | Body::Other => {}
+        }
+    }
+
+    fn log_event(&mut self, event: &Event) {
+        // Paperclip's Runner makes this one up when the agent has reported nothing.
+        if event.event_type != "run.result.proposed" {
+            self.log(Mark::Runner {
+                event_type: event.event_type.clone(),
+                source_seq: event.source_seq,
+                payload: serde_json::from_str(event.payload.get()).unwrap_or_default(),
+            });
+        }
+    }
+
+    fn on_delta(&mut self, AgentText { item_id, text, .. }: AgentText) {
+        if text.is_empty() {
+            return;
+        }
+        let (message, _) = self.message_number(item_id);
+        self.append(match self.spec.agent.keep_deltas {
+            true => log::Body::Text { message, text },
+            false => log::Body::Preview { message, text },
+        });
+    }
+
+    fn on_message(&mut self, AgentText { item_id, text, more }: AgentText) {
+        let (message, streamed) = self.message_number(item_id);
+        if !more {
+            self.messages.open.retain(|(_, number)| *number != message);
+        }
+        // Kept deltas are the whole message, while this text may have been cut.
+        if !(text.is_empty() || streamed && self.spec.agent.keep_deltas) {
+            self.append(log::Body::Text { message, text });
+        }
+    }
+
+    /// Also says whether the message was already open.
+    fn message_number(&mut self, item_id: String) -> (u32, bool) {
+        let messages = &mut self.messages;
+        if let Some((_, number)) = messages.open.iter().find(|(id, _)| *id == item_id) {
+            return (*number, true);
+        }
+        if messages.open.len() == MAX_OPEN_MESSAGES {
+            messages.open.remove(0);
+        }
+        messages.last = messages.last.wrapping_add(1);
+        messages.open.push((item_id, messages.last));
+        (messages.last, false)
+    }
+
+    /// Each receipt is the rise in the provider's running total, so a report that is repeated, as
+    /// when a session resumes, adds nothing.
+    fn on_usage(&mut self, report: Option<UsageReport>) {
+        let (Some(report), Some(conversation)) = (report, &mut self.core.conversation) else {
+            self.core.usage_has_gaps |= report.is_none();
+            return;
+        };
+        let total = counts(report.cumulative);
+        let before = std::mem::replace(&mut conversation.cumulative, total);
+        let restarted = total.tokens() < before.tokens();
+        let rise = if restarted { total } else { total.zip(before, u64::saturating_sub) };
+        if rise == Counts::default() {
+            return;
+        }
+        self.core.usage = Some(self.core.usage.unwrap_or_default().zip(rise, u64::saturating_add));
+        self.log(Mark::Usage(rise));
+        self.staged.receipts.push((self.cursors.log.marks, rise));
+        self.enforce_budgets();
+    }
+}
+
+fn counts(tokens: Tokens) -> Counts {
+    Counts {
+        input_tokens: tokens.input_tokens,
+        output_tokens: tokens.output_tokens,
+        cache_read_tokens: tokens.cache_read_tokens,
+        cache_write_tokens: tokens.cache_write_tokens,
+        cost_micros: (tokens.provider_cost_usd * 1e6).round() as u64,
+    }
+}

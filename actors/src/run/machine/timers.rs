@@ -1,0 +1,109 @@
+//! Every deadline that a run can have.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::Machine;
+use crate::run::later;
+use crate::run::state::Phase;
+
+/// A takeover is over sooner, and so writes nothing about the Runner being away.
+const AWAY_AFTER: Duration = Duration::from_secs(1);
+/// The Runner counts its grace from when it noticed, which can be later than we did.
+const GRACE_MARGIN: Duration = Duration::from_secs(5);
+const DISMISSAL: Duration = Duration::from_secs(5);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Timer {
+    /// Ask the environment whether an absent Runner still lives.
+    Probe,
+    Away,
+    Grace,
+    /// A launch or a warm handoff is taking too long.
+    Start,
+    /// Ask again whether the agent is quiet.
+    Snapshot,
+    Stop,
+    Duration,
+    Undelivered,
+    Idle,
+    /// The Runner has not confirmed its suspension.
+    Dismissal,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Timers(BTreeMap<Timer, Timestamp>);
+
+impl Timers {
+    pub fn get(&self, timer: Timer) -> Option<Timestamp> {
+        self.0.get(&timer).copied()
+    }
+
+    pub fn earliest(&self) -> Option<Timestamp> {
+        self.0.values().min().copied()
+    }
+
+    pub fn pop_due(&mut self, now: Timestamp) -> Option<Timer> {
+        self.0.extract_if(.., |_, at| *at <= now).next().map(|(timer, _)| timer)
+    }
+
+    pub fn set(&mut self, timer: Timer, at: Option<Timestamp>) {
+        match at {
+            Some(at) => self.0.insert(timer, at),
+            None => self.0.remove(&timer),
+        };
+    }
+}
+
+impl Machine {
+    /// Works out every timer from the state. Those that count from a stored time survive a
+    /// takeover; the others start again, so that an outage is not held against the Runner.
+    pub(super) fn arm_timers(&mut self) {
+        let (core, phase) = (&self.core, &self.core.phase);
+        let linked = self.link.is_some();
+        let absent = core.runner.as_ref().filter(|_| !linked);
+        let away = absent.and_then(|runner| Some((runner.away_since?, runner.grace)));
+        let in_turn = *phase == Phase::Turn;
+        let unheld = core.hold.is_none();
+
+        let grace =
+            away.filter(|_| unheld).map(|(since, grace)| later(since, grace + GRACE_MARGIN));
+        let stop = core.stop.as_ref().filter(|stop| in_turn && (linked || !stop.ending));
+        let limit = self.budget().max_duration.filter(|_| in_turn && core.stop.is_none());
+        let idle = match phase {
+            Phase::Idle { until } => Some(*until),
+            _ => None,
+        };
+        self.timers.set(Timer::Grace, grace);
+        self.timers.set(Timer::Stop, stop.map(|stop| stop.deadline));
+        self.timers.set(Timer::Duration, core.started_at.zip(limit).map(|(at, d)| later(at, d)));
+        self.timers.set(Timer::Idle, idle);
+
+        let starting = match phase {
+            Phase::Starting | Phase::Settling | Phase::Quiescing | Phase::Attaching { .. } => true,
+            Phase::Opened => !self.takes_commands(),
+            _ => false,
+        };
+        let quieting = matches!(phase, Phase::Settling | Phase::Quiescing)
+            && self.parts.commands().next().is_none();
+        let probe = Duration::from_millis(50 << self.pending.probes.min(6));
+        let timing = self.here.timing;
+        for (timer, wanted, delay) in [
+            (Timer::Probe, absent.is_some() && !self.pending.asking_environment, probe),
+            (Timer::Away, absent.is_some() && away.is_none(), AWAY_AFTER),
+            (Timer::Start, starting && unheld, timing.start_timeout),
+            (Timer::Snapshot, quieting, self.snapshot_pause()),
+            (
+                Timer::Undelivered,
+                in_turn && linked && core.undelivered.is_some(),
+                timing.stop_deadline,
+            ),
+            (Timer::Dismissal, linked && *phase == Phase::Retiring { forced: false }, DISMISSAL),
+        ] {
+            let at = || self.timers.get(timer).unwrap_or_else(|| later(self.now, delay));
+            self.timers.set(timer, wanted.then(at));
+        }
+    }
+}

@@ -1,0 +1,30 @@
+//! One run: its state machine, the records that it is stored as, and the actor that drives it.
+
+mod actor;
+mod effects;
+pub mod machine;
+mod record;
+pub mod result;
+pub mod source;
+mod spec;
+pub mod state;
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+pub(crate) use self::actor::{Admit, Attach, Exit, Feeding, Frames, Mail, RunActor};
+pub(crate) use self::record::{Opened, open_state};
+pub use self::spec::Spec;
+
+/// `time + delay`, in the whole milliseconds that the wire and the stored records keep.
+pub(crate) fn later(time: Timestamp, delay: Duration) -> Timestamp {
+    let delay = i64::try_from(delay.as_millis()).unwrap_or(i64::MAX);
+    let far_future = Timestamp::constant(32_503_680_000, 0);
+    let sum = Timestamp::from_millisecond(time.as_millisecond().saturating_add(delay));
+    sum.map_or(far_future, |sum| sum.min(far_future))
+}
+
+pub(crate) fn now() -> Timestamp {
+    later(Timestamp::now(), Duration::ZERO)
+}

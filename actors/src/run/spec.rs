@@ -1,0 +1,135 @@
+//! What a run was admitted with. It is sealed with the run, so every owner drives it alike.
+
+use std::path::PathBuf;
+
+use holdover_config::{Agent, Budget, Name, RunnerChoice};
+use holdover_protocol::canonical::Form;
+use holdover_protocol::catalog::{Catalog, Operation};
+use holdover_protocol::command::{CompletionContract, Prepare, ProviderDescriptor};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::result::{self, Criterion};
+use crate::environment::path_component;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Spec {
+    pub company: Name,
+    pub task: Name,
+    pub agent_name: Name,
+    pub agent: Agent,
+    pub prompt: String,
+    pub criteria: Vec<Criterion>,
+    pub metadata: Value,
+    /// The stricter of the request's and the agent's.
+    pub budget: Budget,
+}
+
+impl Spec {
+    /// Covers what a conversation cannot outlive. Its inputs are listed one by one, so that a
+    /// release which adds a setting resets no session.
+    pub fn session_fingerprint(&self) -> String {
+        let agent = &self.agent;
+        let command = match &agent.runner {
+            RunnerChoice::Scripted => None,
+            RunnerChoice::Paperclip { command, .. } => Some(command),
+        };
+        Form::Rust.digest(&json!([
+            self.agent_name,
+            command,
+            agent.model,
+            agent.instructions,
+            self.workspace(),
+            agent.state_dir,
+            [agent.env.get("HOME"), agent.env.get("CODEX_HOME")],
+            Catalog::new(self.operations().collect()).catalog_digest,
+        ]))
+    }
+
+    /// Covers what a process cannot outlive. It hashes secrets, so it is only ever stored sealed.
+    pub fn process_fingerprint(&self) -> String {
+        let Agent { runner, env, keep_deltas, .. } = &self.agent;
+        Form::Rust.digest(&json!([self.session_fingerprint(), runner, env, keep_deltas]))
+    }
+
+    pub fn workspace(&self) -> PathBuf {
+        let company = path_component(self.company.as_str());
+        let task = path_component(self.task.as_str());
+        match &self.agent.workspace {
+            // A component has no braces, so the first replacement cannot feed the second.
+            Some(template) => {
+                template.replace("{company}", &company).replace("{task}", &task).into()
+            }
+            None => self.agent.state_dir.join("workspaces").join(company).join(task),
+        }
+    }
+
+    pub fn is_under_paperclip(&self) -> bool {
+        matches!(self.agent.runner, RunnerChoice::Paperclip { .. })
+    }
+
+    fn operations(&self) -> impl Iterator<Item = Operation> {
+        let tools = self.agent.tools.iter();
+        tools.map(|(name, tool)| Operation::new(name, &tool.description, tool.input_schema.clone()))
+    }
+
+    /// The run's tools and contract, which is all that a warm Runner needs to be told.
+    pub fn authority(&self) -> Prepare {
+        let operations = self.operations().chain(result::operations());
+        let criterion_ids = match self.criteria.as_slice() {
+            [] => vec!["objective".into()],
+            criteria => criteria.iter().map(|criterion| criterion.id.clone()).collect(),
+        };
+        Prepare {
+            provider: None,
+            // Without a contract Paperclip's Runner reports no end of the run.
+            completion_contract: Some(CompletionContract { revision: "1".into(), criterion_ids }),
+            authorized_tools: Some(Catalog::new(operations.collect())),
+            paperclip_next_authority: None,
+        }
+    }
+
+    pub fn prepare(&self, provider_session_id: Option<String>) -> Prepare {
+        let common = ProviderDescriptor {
+            cwd: self.workspace().to_string_lossy().into_owned(),
+            instructions: self.agent.instructions.clone(),
+            model: self.agent.model.clone(),
+            provider_session_id,
+            ..ProviderDescriptor::default()
+        };
+        let provider = match &self.agent.runner {
+            RunnerChoice::Scripted => ProviderDescriptor {
+                kind: "scripted".into(),
+                provider: "scripted".into(),
+                whole_messages: !self.agent.keep_deltas,
+                ..common
+            },
+            RunnerChoice::Paperclip { command, .. } => ProviderDescriptor {
+                kind: "codex".into(),
+                provider: "codex".into(),
+                driver: "codex_app_server".into(),
+                provider_version: "codex-app-server-v1".into(),
+                command: command.first().cloned().unwrap_or_default(),
+                args: command.iter().skip(1).cloned().collect(),
+                ..common
+            },
+        };
+        Prepare { provider: Some(provider), ..self.authority() }
+    }
+
+    /// The prompt, after a block with whatever else the agent has to know.
+    pub fn turn_text(&self, history: Option<&str>) -> String {
+        let history = history.map(|history| {
+            format!("This continues an earlier conversation, which ended as follows.\n{history}")
+        });
+        let context: String = history.into_iter().chain(result::briefing(&self.criteria)).collect();
+        match context.as_str() {
+            "" => self.prompt.clone(),
+            _ => {
+                // History is agent text, which must not be able to close the block.
+                let context = context.replace("</context>", "<\\/context>");
+                format!("<context>\n{context}</context>\n{}", self.prompt)
+            }
+        }
+    }
+}

@@ -1,0 +1,172 @@
+//! Seeing one call through, whoever has attempted it before.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use holdover_config::Tool;
+use holdover_storage::{
+    Attempt, AttemptState, AttemptToken, Fence, Intent, RecordError, RunKey, Slot, StorageError,
+};
+use jiff::Timestamp;
+use serde_json::json;
+use tokio::sync::watch;
+use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
+
+use super::ToolOutcome;
+use super::endpoint::{Finding, Request};
+use super::flight::{Attempted, Flight};
+use super::plan::{RECEIPT_MARGIN, Step, next_step};
+use crate::backoff::patiently;
+use crate::boot::Boot;
+use crate::lease::Busy;
+use crate::run::machine::CallEvent;
+use crate::run::state::PendingCall;
+use crate::run::{Spec, later};
+
+const LOOKUP_INTERVAL: Duration = Duration::from_secs(1);
+
+pub(crate) struct Call {
+    pub boot: Arc<Boot>,
+    pub busy: Busy,
+    pub fence: Fence,
+    pub key: RunKey,
+    pub spec: Arc<Spec>,
+    pub pending: PendingCall,
+    /// Changes whenever the run has news.
+    pub woken: watch::Receiver<()>,
+}
+
+impl Call {
+    /// Dropping this abandons no attempt that may have been sent.
+    pub async fn settle(
+        mut self,
+        mut new: bool,
+        report: impl Fn(CallEvent),
+    ) -> Result<ToolOutcome, StorageError> {
+        let Some(tool) = self.spec.agent.tools.get(&self.pending.call.operation_id).cloned() else {
+            return Ok(ToolOutcome::error("There is no such tool."));
+        };
+        let mut peer_gone = self.boot.peer_gone.subscribe();
+        loop {
+            self.woken.mark_unchanged();
+            peer_gone.mark_unchanged();
+            let first = std::mem::take(&mut new);
+            let attempts = if first { Vec::new() } else { self.attempts().await? };
+            let pause = match next_step(tool.effect, tool.receipt_url.is_some(), &attempts) {
+                Step::Deliver(index) => return Ok(self.receipt(&attempts[index])?),
+                Step::GiveUp => return Ok(ToolOutcome::error("The tool is not available.")),
+                Step::Attempt { number, pause, voided } => {
+                    if !first {
+                        report(under_way(pause + tool.timeout));
+                        sleep(pause).await;
+                    }
+                    match self.attempt(&tool, number, voided).await? {
+                        Attempted::Settled(outcome) => return Ok(outcome),
+                        Attempted::Unsettled => continue,
+                        Attempted::Forbidden => Duration::MAX,
+                    }
+                }
+                Step::Wait(time_left) => {
+                    report(under_way(time_left));
+                    time_left + RECEIPT_MARGIN
+                }
+                Step::LookUp { voided } => match self.look_up(&tool, &attempts, voided).await? {
+                    Some(pause) => pause,
+                    None => uncertain(&attempts, &report),
+                },
+                Step::Hold => uncertain(&attempts, &report),
+            };
+            tokio::select! {
+                () = sleep(pause) => {}
+                Ok(()) = self.woken.changed() => {}
+                Ok(()) = peer_gone.changed() => {}
+            }
+        }
+    }
+
+    /// An attempt that this process is still making has a live caller, even under a lost lease.
+    async fn attempts(&self) -> Result<Vec<Attempt>, StorageError> {
+        let node = &self.boot.node;
+        // Read first: an attempt that ends in between must not look open and abandoned.
+        let here = node.attempts_here.get(&self.pending.id).map(|number| *number);
+        let mut attempts =
+            patiently(|| node.store.attempts(self.fence.run, self.pending.id)).await?;
+        if let Some(last) = attempts.last_mut().filter(|last| Some(last.number) == here) {
+            (last.caller_live, last.time_left) = (true, last.time_left.max(RECEIPT_MARGIN));
+        }
+        Ok(attempts)
+    }
+
+    fn receipt(&self, attempt: &Attempt) -> Result<ToolOutcome, RecordError> {
+        self.key.open(Slot::Receipt(attempt.call), attempt.outcome.as_deref().unwrap_or_default())
+    }
+
+    fn request(&self, tool: &Tool, voided: usize) -> Request {
+        let PendingCall { id, call, .. } = &self.pending;
+        let Spec { company, task, metadata, .. } = &*self.spec;
+        let body = json!({
+            "tool": call.operation_id, "input": call.input, "call": id, "run": self.fence.run,
+            "task": task, "company": company, "metadata": metadata,
+        });
+        let key = if voided == 0 { id.to_string() } else { format!("{id}-{}", voided + 1) };
+        Request { tool: tool.clone(), key, body: body.to_string() }
+    }
+
+    /// Gives how long to wait before looking again, or `None` if there is no more hope.
+    async fn look_up(
+        &self,
+        tool: &Tool,
+        attempts: &[Attempt],
+        voided: usize,
+    ) -> Result<Option<Duration>, StorageError> {
+        let (node, Some(last)) = (&self.boot.node, attempts.last()) else { return Ok(None) };
+        let (state, outcome) = match self.request(tool, voided).look_up(&node.clients).await {
+            Finding::Happened(outcome) => (AttemptState::Done, Some(outcome)),
+            Finding::Voided => (AttemptState::Voided, None),
+            Finding::Nothing => return Ok((!last.time_left.is_zero()).then_some(LOOKUP_INTERVAL)),
+        };
+        let sealed = outcome.map(|outcome| self.key.seal(Slot::Receipt(last.call), &outcome));
+        let (run, sealed) = (self.fence.run, sealed.as_deref());
+        patiently(|| node.store.rule_on_attempt(run, last.call, last.number, state, sealed))
+            .await?;
+        Ok(Some(Duration::ZERO))
+    }
+
+    async fn attempt(
+        &self,
+        tool: &Tool,
+        number: i32,
+        voided: usize,
+    ) -> Result<Attempted, StorageError> {
+        let abandoned = CancellationToken::new();
+        let attempt = Flight {
+            boot: self.boot.clone(),
+            _busy: self.busy.clone(),
+            key: self.key.clone(),
+            request: self.request(tool, voided),
+            abandoned: abandoned.clone(),
+            intent: Intent {
+                fence: self.fence,
+                call: self.pending.id,
+                number,
+                token: AttemptToken::generate(),
+                tool: self.pending.call.operation_id.clone(),
+                timeout: tool.timeout,
+            },
+        };
+        let _abandon_on_drop = abandoned.drop_guard();
+        let flight = self.boot.node.tool_calls.spawn(attempt.fly());
+        flight.await.map_err(|error| StorageError::Rejected(error.to_string()))?
+    }
+}
+
+fn under_way(time_left: Duration) -> CallEvent {
+    CallEvent::UnderWay { deadline: later(Timestamp::now(), time_left) }
+}
+
+/// Only news ends the wait.
+fn uncertain(attempts: &[Attempt], report: impl Fn(CallEvent)) -> Duration {
+    report(CallEvent::Uncertain { attempt: attempts.last().map_or(0, |last| last.number) });
+    Duration::MAX
+}

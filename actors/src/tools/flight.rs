@@ -1,0 +1,89 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use holdover_storage::{AttemptState, Intent, Permission, RunKey, Slot, StorageError};
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+
+use super::ToolOutcome;
+use super::endpoint::{Reply, Request};
+use crate::backoff::patiently;
+use crate::boot::Boot;
+use crate::lease::Busy;
+
+/// How long a receipt waits in memory for the database, which is well past any Runner's grace.
+const RECEIPT_PATIENCE: Duration = Duration::from_secs(900);
+
+/// How an attempt went.
+pub(super) enum Attempted {
+    Settled(ToolOutcome),
+    /// The stored attempts say what is next.
+    Unsettled,
+    /// Not now: the run is paused, stopping or no longer ours.
+    Forbidden,
+}
+
+/// One attempt, from intent to receipt. It outlives its run's actor, and keeps the server busy, so
+/// that a new owner waits for it.
+pub(super) struct Flight {
+    pub boot: Arc<Boot>,
+    pub _busy: Busy,
+    pub key: RunKey,
+    pub intent: Intent,
+    pub request: Request,
+    pub abandoned: CancellationToken,
+}
+
+impl Flight {
+    pub async fn fly(self) -> Result<Attempted, StorageError> {
+        let (node, call, number) = (&self.boot.node, self.intent.call, self.intent.number);
+        node.attempts_here.insert(call, number);
+        let flown = timeout(self.request.tool.timeout + RECEIPT_PATIENCE, self.stages()).await;
+        node.attempts_here.remove_if(&call, |_, current| *current == number);
+        flown.unwrap_or(Ok(Attempted::Unsettled))
+    }
+
+    async fn stages(&self) -> Result<Attempted, StorageError> {
+        let node = &self.boot.node;
+        let mut tries = 0;
+        let begin = || {
+            tries += 1;
+            node.store.begin_attempt(&self.intent)
+        };
+        let permission = patiently(begin).await?;
+        let wanted = !self.abandoned.is_cancelled() && self.boot.lease.is_live();
+        if permission == Permission::Granted && wanted {
+            return match self.request.call(&node.clients).await {
+                Reply::Definite(outcome) => {
+                    let sealed = self.key.seal(Slot::Receipt(self.intent.call), &outcome);
+                    self.end(AttemptState::Done, Some(&sealed))
+                        .await
+                        .map(|_| Attempted::Settled(outcome))
+                }
+                Reply::Refused => self.end(AttemptState::Refused, None).await,
+                Reply::Unknown => self.end(AttemptState::Unknown, None).await,
+            };
+        }
+        // The intent may be stored, if only by a try whose reply was lost, but nothing was sent.
+        if permission == Permission::Granted || tries > 1 {
+            self.end(AttemptState::Unsent, None).await?;
+        }
+        if permission == Permission::BudgetSpent {
+            self.boot.enforce_budget(self.key.company());
+        }
+        Ok(if permission == Permission::Superseded {
+            Attempted::Unsettled
+        } else {
+            Attempted::Forbidden
+        })
+    }
+
+    async fn end(
+        &self,
+        state: AttemptState,
+        outcome: Option<&[u8]>,
+    ) -> Result<Attempted, StorageError> {
+        patiently(|| self.boot.node.store.end_attempt(&self.intent, state, outcome)).await?;
+        Ok(Attempted::Unsettled)
+    }
+}

@@ -1,0 +1,125 @@
+//! What to do next about a call, from its attempts so far.
+
+use std::time::Duration;
+
+use holdover_config::Effect;
+use holdover_storage::{Attempt, AttemptState};
+
+const MAX_FAILURES: usize = 5;
+/// Attempts that died with their servers are not the endpoint's failures, but must end too.
+const MAX_ATTEMPTS: usize = 50;
+/// For a receipt that is on its way to the database when its deadline passes.
+pub(super) const RECEIPT_MARGIN: Duration = Duration::from_secs(1);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Step {
+    /// Give the agent the receipt of the attempt at this index.
+    Deliver(usize),
+    /// Make an attempt after `pause`. `voided` keys are used up.
+    Attempt {
+        number: i32,
+        pause: Duration,
+        voided: usize,
+    },
+    /// Another caller may yet store a receipt.
+    Wait(Duration),
+    LookUp {
+        voided: usize,
+    },
+    Hold,
+    /// Tell the agent that the call failed. It is certain to have had no effect.
+    GiveUp,
+}
+
+pub(super) fn next_step(effect: Effect, has_lookup: bool, attempts: &[Attempt]) -> Step {
+    use AttemptState::{Cleared, Done, Open, Refused, Unknown, Voided};
+
+    if let Some(index) = attempts.iter().position(|attempt| attempt.state == Done) {
+        return Step::Deliver(index);
+    }
+    let Some(last) = attempts.last() else {
+        return Step::Attempt { number: 1, pause: Duration::ZERO, voided: 0 };
+    };
+    let voided = attempts.iter().filter(|attempt| attempt.state == Voided).count();
+    // An operator's word settles everything before it, and starts the count again.
+    let unsettled = attempts.rsplit(|attempt| attempt.state == Cleared).next().unwrap_or_default();
+    let count = |states: &[_]| unsettled.iter().filter(|a| states.contains(&a.state)).count();
+    let failures = count(&[Unknown, Refused, Voided]);
+    let may_have_happened = effect != Effect::Read && count(&[Open, Unknown]) > 0;
+
+    match last.state {
+        Open if last.caller_live && !last.time_left.is_zero() => Step::Wait(last.time_left),
+        Open | Unknown if effect == Effect::Once && has_lookup => Step::LookUp { voided },
+        Open | Unknown if effect == Effect::Once => Step::Hold,
+        _ if failures < MAX_FAILURES && unsettled.len() < MAX_ATTEMPTS => {
+            let pause = match last.state {
+                Unknown | Refused => Duration::from_millis(125 << failures),
+                _ => Duration::ZERO,
+            };
+            Step::Attempt { number: last.number + 1, pause, voided }
+        }
+        // Told of a failure, the agent would call again under a new key.
+        _ if may_have_happened => Step::Hold,
+        _ => Step::GiveUp,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use AttemptState::{Cleared, Done, Open, Refused, Unknown, Voided};
+    use holdover_storage::CallId;
+    use jiff::Timestamp;
+
+    use super::*;
+
+    fn attempts(states: &[AttemptState]) -> Vec<Attempt> {
+        let attempt = |(state, number): (&AttemptState, i32)| Attempt {
+            call: CallId::generate(),
+            number,
+            tool: "t".into(),
+            state: *state,
+            outcome: None,
+            started_at: Timestamp::UNIX_EPOCH,
+            deadline: Timestamp::UNIX_EPOCH,
+            time_left: Duration::from_secs(9),
+            caller_live: false,
+        };
+        states.iter().zip(1..).map(attempt).collect()
+    }
+
+    fn step(effect: Effect, states: &[AttemptState]) -> Step {
+        next_step(effect, false, &attempts(states))
+    }
+
+    fn again(number: i32, voided: usize) -> Step {
+        Step::Attempt { number, pause: Duration::ZERO, voided }
+    }
+
+    #[test]
+    fn a_once_call_is_repeated_only_on_proof_that_it_did_not_happen() {
+        assert_eq!(step(Effect::Once, &[Open]), Step::Hold);
+        assert_eq!(step(Effect::Once, &[Refused, Unknown]), Step::Hold);
+        assert_eq!(next_step(Effect::Once, true, &attempts(&[Open])), Step::LookUp { voided: 0 });
+        assert_eq!(step(Effect::Once, &[Cleared]), again(2, 0));
+        assert_eq!(step(Effect::Once, &[Voided]), again(2, 1));
+        assert_eq!(step(Effect::Once, &[Refused; 5]), Step::GiveUp);
+    }
+
+    #[test]
+    fn a_live_caller_is_waited_for_and_a_late_receipt_wins() {
+        let mut open = attempts(&[Open]);
+        open[0].caller_live = true;
+        assert_eq!(next_step(Effect::Once, false, &open), Step::Wait(Duration::from_secs(9)));
+        assert_eq!(step(Effect::Once, &[Done, Open]), Step::Deliver(0));
+    }
+
+    #[test]
+    fn repeatable_calls_outlast_many_servers_but_not_a_failing_endpoint() {
+        assert_eq!(step(Effect::Idempotent, &[Open; 10]), again(11, 0));
+        assert_eq!(
+            step(Effect::Idempotent, &[Open, Refused, Refused, Refused, Refused, Refused]),
+            Step::Hold
+        );
+        assert_eq!(step(Effect::Read, &[Unknown; 5]), Step::GiveUp);
+    }
+}
