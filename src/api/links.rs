@@ -1,0 +1,84 @@
+//! The routes that Runners and other servers use. Neither has an API token.
+
+use std::convert::Infallible;
+use std::future::ready;
+
+use actix_web::web::{Bytes, Path, Payload, Query};
+use actix_web::{HttpRequest, HttpResponse};
+use futures::{StreamExt, stream};
+use holdover_actors::HEARTBEAT;
+use holdover_actors::log::{Follow, Update};
+use holdover_storage::{RunId, ServerId};
+use serde::Deserialize;
+use tokio_util::sync::CancellationToken;
+
+use super::auth::bearer;
+use super::events::with_heartbeat;
+use super::problem::{Code, Problem};
+use super::{Api, Reply, Shared, input};
+
+pub(super) async fn runner(
+    api: Shared,
+    request: HttpRequest,
+    run: Path<RunId>,
+    body: Payload,
+) -> Reply {
+    api.store()?;
+    let busy = if api.controller.is_draining() { Code::Draining } else { Code::AtCapacity };
+    let greeter = api.controller.greeter();
+    let greeter = greeter.ok_or_else(|| Problem::new(busy, "This server takes no Runner now."))?;
+    let (response, session, stream) = actix_ws::handle(&request, body).map_err(Problem::invalid)?;
+    actix::spawn(greeter.serve(*run, session, stream));
+    Ok(response)
+}
+
+/// Gives a token that is cancelled when the boot that the peer means has ended.
+fn admit_peer(
+    api: &Api,
+    request: &HttpRequest,
+    server: ServerId,
+) -> Result<CancellationToken, Problem> {
+    if !bearer(request).is_some_and(|credential| api.controller.is_peer(server, credential)) {
+        return Err(Problem::new(
+            Code::Unauthorized,
+            "This route is for servers that share the key.",
+        ));
+    }
+    let lifetime = api.controller.lifetime_of(server);
+    lifetime.ok_or_else(|| Problem::new(Code::Gone, "That server is not at this address."))
+}
+
+/// Says nothing, for as long as this boot lasts. Its end is the message.
+pub(super) async fn peer(api: Shared, request: HttpRequest, server: Path<ServerId>) -> Reply {
+    let lifetime = admit_peer(&api, &request, *server)?;
+    let open = stream::once(ready(Ok::<_, Infallible>(Bytes::from("\n")))).chain(stream::pending());
+    Ok(HttpResponse::Ok().streaming(open.take_until(lifetime.cancelled_owned())))
+}
+
+#[derive(Deserialize)]
+pub(super) struct RelayQuery {
+    after: String,
+    live: bool,
+}
+
+/// A run's entries for another server's viewer, as lines of JSON.
+pub(super) async fn relay(
+    api: Shared,
+    request: HttpRequest,
+    path: Path<(ServerId, RunId)>,
+    query: Query<RelayQuery>,
+) -> Reply {
+    let (server, run) = *path;
+    let lifetime = admit_peer(&api, &request, server)?;
+    let record = api.store()?.run(run, None).await?.ok_or_else(|| Problem::not_found("run"))?;
+    let after = input::cursor(Some(&query.after))?.unwrap_or_default();
+    let updates = api.controller.follow(record, Follow { after, live: query.live, as_owner: true });
+    let lines = updates.filter_map(async |update| match update {
+        Ok(Update::Entries(entries)) => {
+            serde_json::to_string(&entries).ok().map(|line| line + "\n")
+        }
+        Ok(Update::End(_)) | Err(_) => None,
+    });
+    let lines = with_heartbeat(lines, "\n", HEARTBEAT);
+    Ok(HttpResponse::Ok().streaming(lines.take_until(lifetime.cancelled_owned())))
+}

@@ -1,0 +1,162 @@
+//! A run as the API shows it. Only what is named here leaves the server.
+
+use holdover_actors::KeptRequest;
+use holdover_actors::run::result::{Failure, Outcome, RunResult};
+use holdover_storage::{
+    CallId, Counts, Generation, Hold, RunId, RunRecord, RunnerFacts, ServerId, SessionId, Slot,
+    Status, Stop, Usage, UsageState, Waiting,
+};
+use jiff::Timestamp;
+use serde::Serialize;
+use serde_json::Value;
+
+#[derive(Serialize)]
+pub(super) struct RunView {
+    id: RunId,
+    company: String,
+    task: String,
+    agent: String,
+    status: Status,
+    session: SessionId,
+    owner: Option<ServerId>,
+    generation: Generation,
+    runner: Option<RunnerFacts>,
+    waiting_on: Option<Waiting>,
+    hold: Option<HoldView>,
+    stop: Option<Stop>,
+    result: Option<RunResult>,
+    error: Option<Failure>,
+    usage: UsageView,
+    tool_calls: u64,
+    metadata: Value,
+    created_at: Timestamp,
+    started_at: Option<Timestamp>,
+    finished_at: Option<Timestamp>,
+}
+
+#[derive(Serialize)]
+struct HoldView {
+    code: String,
+    message: String,
+    since: Timestamp,
+    actions: Vec<String>,
+    remedy: String,
+    call: Option<CallId>,
+}
+
+#[derive(Serialize)]
+struct UsageView {
+    state: UsageState,
+    #[serde(flatten)]
+    counts: CountsView,
+}
+
+/// Null is unknown, never zero.
+#[derive(Serialize, Default)]
+pub(super) struct CountsView {
+    input_tokens: Option<u64>,
+    output_tokens: Option<u64>,
+    cache_read_tokens: Option<u64>,
+    cache_write_tokens: Option<u64>,
+    cost_usd: Option<f64>,
+}
+
+impl From<Counts> for CountsView {
+    fn from(counts: Counts) -> Self {
+        Self {
+            input_tokens: Some(counts.input_tokens),
+            output_tokens: Some(counts.output_tokens),
+            cache_read_tokens: Some(counts.cache_read_tokens),
+            cache_write_tokens: Some(counts.cache_write_tokens),
+            cost_usd: counts.cost_usd(),
+        }
+    }
+}
+
+impl From<Usage> for UsageView {
+    fn from(Usage { state, counts }: Usage) -> Self {
+        let known = state != UsageState::Unknown;
+        Self { state, counts: if known { counts.into() } else { CountsView::default() } }
+    }
+}
+
+impl From<Hold> for HoldView {
+    fn from(Hold { code, message, since, actions, remedy, call, .. }: Hold) -> Self {
+        Self { code, message, since, actions, remedy, call }
+    }
+}
+
+/// A run whose records cannot be opened is still shown: that is when it most needs to be.
+impl From<RunRecord> for RunView {
+    fn from(record: RunRecord) -> Self {
+        let request = record.key.clone().and_then(|key| key.open(Slot::Request, &record.request));
+        let outcome = match &record.outcome {
+            Some(sealed) => record.key.clone().and_then(|key| key.open(Slot::Outcome, sealed)),
+            // Only a run that was abandoned without a controller fails with no outcome.
+            None => Ok(Outcome {
+                result: None,
+                error: (record.status == Status::Failed).then(Failure::abandoned),
+            }),
+        };
+        let Outcome { result, error } = outcome.unwrap_or_else(|error| Outcome {
+            result: None,
+            error: Some(Failure { code: "unreadable".into(), message: error.to_string() }),
+        });
+        let waiting_on = waiting_on(&record);
+        let RunRecord { summary, .. } = record;
+        Self {
+            id: record.id,
+            company: record.company,
+            task: record.task,
+            agent: record.agent,
+            status: record.status,
+            session: record.session,
+            owner: record.owner.map(|owner| owner.id),
+            generation: record.generation,
+            runner: summary.runner,
+            waiting_on,
+            hold: summary.hold.map(Into::into),
+            stop: summary.stop,
+            result,
+            error,
+            usage: summary.usage.into(),
+            tool_calls: summary.tool_calls,
+            metadata: request.map(|request: KeptRequest| request.metadata).unwrap_or_default(),
+            created_at: record.created_at,
+            started_at: summary.started_at,
+            finished_at: record.finished_at,
+        }
+    }
+}
+
+/// The run's owner says what it waits on. This adds what no owner is there to say.
+fn waiting_on(record: &RunRecord) -> Option<Waiting> {
+    let said = record.summary.waiting.as_ref();
+    let since = said.map_or(record.created_at, |said| said.since);
+    let waiting = |kind: &str, since, deadline, remedy: &str| Waiting {
+        kind: kind.into(),
+        since,
+        deadline,
+        remedy: remedy.into(),
+    };
+    Some(match (&record.summary.hold, record.behind, &record.owner) {
+        _ if record.status.is_final() => return None,
+        (Some(hold), ..) if record.parked => waiting("operator", hold.since, None, &hold.remedy),
+        (_, Some(earlier), _) => {
+            let remedy = format!("Its task's earlier run comes first: holdover why {earlier}");
+            waiting("queue", record.created_at, None, &remedy)
+        }
+        (_, _, None) => {
+            let remedy = "A ready server claims it. If there is none, start one or end a drain.";
+            waiting("owner", since, None, remedy)
+        }
+        (_, _, Some(owner)) if owner.silent => {
+            let remedy = "Its server has stopped renewing. A peer takes over when the lease ends, \
+                          or at once if that server is killed.";
+            waiting("owner", owner.renewed_at, Some(owner.expires_at), remedy)
+        }
+        _ => {
+            said.cloned().unwrap_or_else(|| waiting("runner", since, None, "It is being started."))
+        }
+    })
+}
