@@ -1,1 +1,13 @@
-fn main() {}
+//! The `holdover` command.
+
+mod cli;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+fn main() -> ExitCode {
+    #[allow(deprecated)] // Only because ring has no post-quantum key exchange.
+    rustls::crypto::ring::default_provider().install_default().expect("nothing else installs one");
+    cli::Cli::parse().run()
+}

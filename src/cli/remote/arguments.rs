@@ -1,0 +1,86 @@
+//! Arguments that several commands take.
+
+use std::io::{self, Read};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use clap::Args;
+use holdover_config::Budget;
+use serde::Serialize;
+use serde_json::Value;
+use uuid::Uuid;
+
+/// More than any server accepts, so that the server's own limit is the one reported.
+const STDIN_LIMIT: u64 = 4 << 20;
+
+#[derive(Args, Default, PartialEq, Serialize)]
+pub struct RunFilter {
+    /// Only this company's runs
+    #[arg(long)]
+    pub company: Option<String>,
+    /// Only this agent's runs
+    #[arg(long)]
+    pub agent: Option<String>,
+    /// Only this task's runs
+    #[arg(long)]
+    pub task: Option<String>,
+    /// Only runs with this status, such as running, held or unfinished
+    #[arg(long)]
+    pub status: Option<String>,
+}
+
+#[derive(Args)]
+pub struct Limits {
+    /// The most input and output tokens
+    #[arg(long, value_name = "N")]
+    max_tokens: Option<u64>,
+    /// The most US dollars, where the provider reports a cost
+    #[arg(long, value_name = "USD", value_parser = dollars)]
+    max_cost_usd: Option<f64>,
+    /// The longest that a run's turn may take, such as 10m
+    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+    max_duration: Option<Duration>,
+    /// The most tool calls in a run
+    #[arg(long, value_name = "N")]
+    max_tool_calls: Option<u64>,
+}
+
+impl Limits {
+    /// `base`, with each limit that was given in place of its own.
+    pub fn over(&self, base: Budget) -> Budget {
+        Budget {
+            max_tokens: self.max_tokens.or(base.max_tokens),
+            max_cost_usd: self.max_cost_usd.or(base.max_cost_usd),
+            max_duration: self.max_duration.or(base.max_duration),
+            max_tool_calls: self.max_tool_calls.or(base.max_tool_calls),
+        }
+    }
+}
+
+/// JSON would send NaN as null, which is no limit at all.
+fn dollars(text: &str) -> Result<f64> {
+    let max_cost_usd = text.parse()?;
+    let budget = Budget { max_cost_usd: Some(max_cost_usd), ..Budget::default() };
+    budget.validate().map_err(anyhow::Error::msg)?;
+    Ok(max_cost_usd)
+}
+
+pub fn id(text: &str) -> Result<String, &'static str> {
+    let id = Uuid::try_parse(text.trim());
+    id.map(|id| id.to_string()).map_err(|_| "give the whole id, as the lists print it")
+}
+
+pub fn json(text: &str) -> serde_json::Result<Value> {
+    serde_json::from_str(text)
+}
+
+/// The argument, or all of stdin if it is `-`.
+pub fn text_or_stdin(argument: String) -> Result<String> {
+    if argument != "-" {
+        return Ok(argument);
+    }
+    let mut input = io::stdin().take(STDIN_LIMIT);
+    let text = io::read_to_string(&mut input);
+    ensure!(input.limit() > 0, "the input is over {} MiB: send less", STDIN_LIMIT >> 20);
+    Ok(text.context("cannot read the input")?.trim_start_matches('\u{feff}').to_owned())
+}

@@ -1,0 +1,123 @@
+//! Commands that act on runs.
+
+use anyhow::{Result, ensure};
+use clap::Args;
+use serde_json::{Value, json};
+
+use super::arguments::{self, RunFilter, text_or_stdin};
+use super::{Action, Api};
+use crate::cli::output::text;
+use crate::cli::{Exit, terminal};
+
+#[derive(Args)]
+pub struct Stop {
+    /// The runs' ids
+    #[arg(value_name = "RUN", value_parser = arguments::id)]
+    #[arg(conflicts_with_all = ["company", "agent", "task", "status", "all"])]
+    runs: Vec<String>,
+    #[command(flatten)]
+    filter: RunFilter,
+    /// Every unfinished run
+    #[arg(long)]
+    all: bool,
+    /// End the run at once, even if its Runner cannot be reached
+    #[arg(long)]
+    force: bool,
+    /// Why, for the record
+    #[arg(long)]
+    reason: Option<String>,
+}
+
+impl Action for Stop {
+    async fn run(self, api: &Api) -> Result<Exit> {
+        if self.runs.is_empty() {
+            return self.by_filter(api).await;
+        }
+        let body = json!({ "force": self.force, "reason": self.reason });
+        // Neither a bad id nor a closed pipe may keep the other runs from stopping.
+        let mut exit = Ok(Exit::Success);
+        for id in &self.runs {
+            match api.client.post(&["v1", "runs", id, "stop"]).body(&body).send().await {
+                Ok(run) => {
+                    let shown = api.confirm(&run, format!("{id} {}", text(&run["status"])));
+                    exit = shown.and(exit);
+                }
+                Err(error) => {
+                    terminal::complain(&anyhow::Error::from(error).context(format!("run {id}")));
+                    exit = Ok(Exit::Error);
+                }
+            }
+        }
+        exit
+    }
+}
+
+impl Stop {
+    async fn by_filter(self, api: &Api) -> Result<Exit> {
+        ensure!(
+            self.all || self.filter != RunFilter::default(),
+            "say which runs to stop: their ids, a filter such as --agent, or --all"
+        );
+        let mut body = json!(self.filter);
+        body["all"] = json!(self.all.then_some(true));
+        body["force"] = json!(self.force);
+        body["reason"] = json!(self.reason);
+        let reply = api.client.post(&["v1", "runs", "stop"]).body(&body).send().await?;
+        let noun = if reply["requested"] == 1 { "run" } else { "runs" };
+        api.confirm(&reply, format!("Asked {} {noun} to stop.", reply["requested"]))
+    }
+}
+
+#[derive(Args)]
+pub struct Steer {
+    /// The run's id
+    #[arg(value_parser = arguments::id)]
+    run: String,
+    /// What to tell the agent, or - to read that from stdin
+    text: String,
+}
+
+impl Action for Steer {
+    async fn run(self, api: &Api) -> Result<Exit> {
+        let body = json!({ "text": text_or_stdin(self.text)? });
+        let run = api.client.post(&["v1", "runs", &self.run, "steer"]).body(&body).send().await?;
+        api.confirm(&run, "Sent.")
+    }
+}
+
+#[derive(Args)]
+pub struct Resolve {
+    /// The run's id
+    #[arg(value_parser = arguments::id)]
+    run: String,
+    /// One that `holdover why` lists: happened, not-happened, retry, fresh or fail
+    action: String,
+    /// With `happened`: the result that the agent gets
+    #[arg(long, value_name = "JSON", value_parser = arguments::json)]
+    result: Option<Value>,
+}
+
+impl Action for Resolve {
+    async fn run(self, api: &Api) -> Result<Exit> {
+        let body = json!({ "action": self.action.replace('-', "_"), "result": self.result });
+        let run = api.client.post(&["v1", "runs", &self.run, "resolve"]).body(&body).send().await?;
+        api.confirm(&run, format!("Resolved. Follow it with `holdover logs -f {}`.", self.run))
+    }
+}
+
+#[derive(Args)]
+pub struct Reset {
+    /// The task's name
+    task: String,
+    /// The company that the task belongs to
+    #[arg(long)]
+    company: Option<String>,
+}
+
+impl Action for Reset {
+    async fn run(self, api: &Api) -> Result<Exit> {
+        let body = json!({ "task": self.task, "company": self.company });
+        let reply = api.client.post(&["v1", "tasks", "reset"]).body(&body).send().await?;
+        api.confirm(&reply, format!("The next run of {} starts a new conversation.", self.task))
+    }
+}

@@ -1,0 +1,90 @@
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use clap::Args;
+use holdover::Server;
+use holdover_config::{Config, ConfigError, ServerSettings, process_variable};
+use nix::sys::prctl;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use tokio_util::sync::CancellationToken;
+
+use super::{Exit, signals, terminal};
+
+/// What precedes the URL in the one line that `serve` prints on stdout.
+pub const LISTENING: &str = "Listening on ";
+
+/// How long a start-up may go on after a request to stop.
+const START_GRACE: Duration = Duration::from_secs(3);
+
+#[derive(Args)]
+pub struct Serve {
+    /// The file that names the agents and their tools
+    #[arg(long, env = "HOLDOVER_CONFIG", value_name = "FILE", default_value = "holdover.toml")]
+    config: PathBuf,
+}
+
+impl Serve {
+    pub fn run(self) -> Result<Exit> {
+        prepare_process()?;
+        actix::System::new().block_on(async {
+            let stop = signals::stop_requests()?;
+            let settings = ServerSettings::from_variables(&process_variable)?;
+            if let Some(server) = start(settings, load(&self.config)?, &stop).await? {
+                // A server has no need of a reader.
+                let _ = terminal::say(format_args!("{LISTENING}{}", address(&server)));
+                stop.cancelled().await;
+                server.shutdown().await;
+            }
+            Ok(Exit::Success)
+        })
+    }
+}
+
+pub fn prepare_process() -> Result<()> {
+    // Agents run as our user, and could otherwise read the key from /proc.
+    prctl::set_dumpable(false).context("cannot hide this process's memory from agents")?;
+    // Each Runner and each viewer takes a descriptor.
+    let files = Resource::RLIMIT_NOFILE;
+    if let Err(error) = getrlimit(files).and_then(|(_, hard)| setrlimit(files, hard, hard)) {
+        tracing::warn!(%error, "cannot raise the limit on open files");
+    }
+    Ok(())
+}
+
+pub fn load(path: &Path) -> Result<Config> {
+    match Config::load(path, &process_variable) {
+        Err(error @ ConfigError::Read { .. }) => {
+            bail!("{error}. Name the file with --config or HOLDOVER_CONFIG")
+        }
+        loaded => Ok(loaded?),
+    }
+}
+
+/// `None` if `stop` cut the start-up short.
+pub async fn start(
+    settings: ServerSettings,
+    config: Config,
+    stop: &CancellationToken,
+) -> Result<Option<Server>> {
+    let starting = Server::start(settings, config, vec![program()?, "runner".into()]);
+    let given_up = async {
+        stop.cancelled().await;
+        // A start-up that is about to finish may have claimed runs, and should hand them back.
+        tokio::time::sleep(START_GRACE).await;
+    };
+    tokio::select! {
+        server = starting => Ok(Some(server?)),
+        () = given_up => Ok(None),
+    }
+}
+
+pub fn address(server: &Server) -> &str {
+    server.url().as_str().trim_end_matches('/')
+}
+
+/// The absolute path of this program.
+pub fn program() -> Result<String> {
+    let path = std::env::current_exe().context("cannot find this program's own path")?;
+    path.to_str().map(str::to_owned).context("this program's path is not UTF-8: move it")
+}
