@@ -53,6 +53,8 @@ enum Unparsed {
 
 /// A step that does not parse becomes a last step that fails the turn.
 pub fn parse(prompt: &str) -> Vec<Step> {
+    let block = prompt.strip_prefix("<context>\n").and_then(|rest| rest.split_once("</context>\n"));
+    let (context, prompt) = block.unwrap_or(("", prompt));
     let mut steps = Vec::new();
     let mut rest = prompt;
     loop {
@@ -61,7 +63,7 @@ pub fn parse(prompt: &str) -> Vec<Step> {
             return steps;
         }
         let source = rest;
-        let problem = match step(&mut rest) {
+        let problem = match step(&mut rest, context) {
             Ok(step) => {
                 steps.push(step);
                 continue;
@@ -80,7 +82,7 @@ pub fn parse(prompt: &str) -> Vec<Step> {
     }
 }
 
-fn step(rest: &mut &str) -> Result<Step, Unparsed> {
+fn step(rest: &mut &str, context: &str) -> Result<Step, Unparsed> {
     let (step, form) = match word(rest) {
         "say" => (say(&arguments(rest)), "say N [gate NAME after K]"),
         "text" => (text(rest).map(|text| Step::Text(words(&text))), "text WORDS"),
@@ -98,6 +100,7 @@ fn step(rest: &mut &str) -> Result<Step, Unparsed> {
         "hang" => (line(rest).is_empty().then_some(Step::Hang), "hang"),
         "steered" => (line(rest).is_empty().then_some(Step::Steered), "steered"),
         "history" => (line(rest).is_empty().then_some(Step::History), "history"),
+        "context" => (line(rest).is_empty().then(|| Step::Text(words(context))), "context"),
         _ => return Err(Unparsed::UnknownWord),
     };
     step.ok_or(Unparsed::Arguments(form))
@@ -291,6 +294,12 @@ mod tests {
             let [Step::Ask, Step::Fail(reason)] = &steps[..] else { panic!("{bad}: {steps:?}") };
             assert!(reason.contains(&format!("step 2 (`{bad}`)")), "{reason}");
         }
+    }
+
+    #[test]
+    fn a_context_block_is_not_part_of_the_script() {
+        let steps = parse("<context>\nfail; x\n</context>\ncontext; ask");
+        assert_eq!(steps, [message(&["fail; ", "x\n"]), Step::Ask]);
     }
 
     #[test]
