@@ -14,14 +14,15 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
-use crate::backoff::Backoff;
+use crate::backoff::{Backoff, patiently};
 use crate::controller::Node;
+use crate::environment::Place;
 use crate::hold::{Action, Reason};
 use crate::lease::{Busy, Keeper, Lease};
 use crate::log::Feed;
 use crate::registry::{Event, Registry};
 use crate::run::machine::Input;
-use crate::run::{Exit, Feeding, Opened, RunActor, now};
+use crate::run::{Exit, Feeding, Opened, RunActor, now, open_spec};
 use crate::writer::Writer;
 
 /// How long runs get to commit what is pending when they are handed over.
@@ -159,12 +160,30 @@ impl Boot {
     async fn start_run(self: &Arc<Self>, head: &Head, busy: Busy) -> Result<(), StorageError> {
         let fence = Fence { run: head.run, owner: self.id, generation: head.generation };
         match Opened::new(fence, head) {
+            _ if head.abandoned => self.discard(fence, head, busy),
             Ok(opened) => self.spawn_run(fence, opened, busy),
             Err(error) => {
                 self.park(head, Reason::unreadable(&error, &head.summary.release)).await?
             }
         }
         Ok(())
+    }
+
+    /// Closes an abandoned run. Its checkpoint cannot say where its Runner is, but the markers on
+    /// the Runners' disk can. One that is elsewhere is refused, and ends with its grace.
+    fn discard(self: &Arc<Self>, fence: Fence, head: &Head, busy: Busy) {
+        let node = self.node.clone();
+        let state_dir =
+            open_spec(head).map_or(node.config.state_dir.clone(), |s| s.agent.state_dir);
+        let first = Place::new(&node.local.host, &state_dir, head.lineage, None);
+        let registry = self.registry.clone();
+        let discard = async move {
+            node.local.end_earlier(&Place { launch: u32::MAX, ..first }).await;
+            let closed = patiently(|| node.store.close(fence)).await;
+            let exit = Some(closed.map_or_else(Exit::Failed, Exit::Closed));
+            registry.do_send(Event::RunEnded { run: fence.run, exit, busy });
+        };
+        self.node.runtime.spawn(self.ended.clone().run_until_cancelled_owned(discard));
     }
 
     /// Holds a run that cannot be driven, without touching its checkpoint.

@@ -113,8 +113,8 @@ fn runner(
         (true, None, None) => Ok(RunnerChoice::Scripted),
         (true, ..) => Err(Invalid::new("scripted", "takes no command and no paperclip_runner")),
         (false, Some(runner), Some(command)) => {
-            Invalid::unless(!runner.is_empty(), "paperclip_runner", "must name a program")?;
-            Invalid::unless(!command.is_empty(), "command", "must name a program")?;
+            check_command("paperclip_runner", &runner)?;
+            check_command("command", &command)?;
             Ok(RunnerChoice::Paperclip { runner, command })
         }
         (false, None, Some(_)) => Err(Invalid::new(
@@ -125,6 +125,17 @@ fn runner(
             Err(Invalid::new("command", "is missing; give it, or set scripted = true"))
         }
     }
+}
+
+/// A Runner starts in a directory of its own, where a relative path would mean nothing.
+fn check_command(key: &str, command: &[String]) -> Result<(), Invalid> {
+    let findable = |program: &String| program.starts_with('/') || !program.contains('/');
+    let named = command.first().is_some_and(|program| !program.is_empty() && findable(program));
+    Invalid::unless(
+        named,
+        key,
+        "must begin with an absolute path, or the name of a program on PATH",
+    )
 }
 
 fn workspace(template: String) -> Result<String, Invalid> {

@@ -15,6 +15,8 @@ pub struct Config {
     pub timing: Timing,
     /// The most runs and warm sessions that one server owns.
     pub max_runs: usize,
+    /// The Runners' disk, for runs that are admitted under this file.
+    pub state_dir: PathBuf,
     pub agents: BTreeMap<Name, Agent>,
 }
 
@@ -113,7 +115,7 @@ impl File {
             let agent = table.resolve(&state_dir, &tools, variables);
             agents.insert(name.clone(), agent.map_err(|e| e.under("agents", name.as_str()))?);
         }
-        Ok(Config { timing, max_runs: self.max_runs.unwrap_or(20_000), agents })
+        Ok(Config { timing, max_runs: self.max_runs.unwrap_or(20_000), state_dir, agents })
     }
 
     fn timing(&self) -> Result<Timing, Invalid> {

@@ -7,6 +7,7 @@ use std::time::Duration;
 use actix_web::http::header;
 use actix_web::web::{Bytes, Path, Query};
 use actix_web::{HttpRequest, HttpResponse};
+use futures::future::{Either, select};
 use futures::{Stream, StreamExt, TryStreamExt};
 use holdover_actors::log::{Body, Cursor, Entry, Follow, Mark, Transcript, Update};
 use holdover_storage::RunId;
@@ -14,6 +15,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::auth::Caller;
+use super::problem::{Code, Problem};
 use super::view::{CountsView, RunView};
 use super::{Reply, Shared, input};
 
@@ -41,18 +43,31 @@ pub(super) async fn follow(
     let after = input::cursor(last_event.or(query.after.as_deref()))?.unwrap_or_default();
     let follow = Follow { after, live: query.follow.unwrap_or(true), as_owner: false };
 
-    let mut cursor = after;
-    let events = api.controller.follow(record, follow).take_while(|update| {
-        // The viewer reconnects, and then learns of the fault or finds it gone.
-        let fine =
-            update.as_ref().inspect_err(|error| tracing::debug!(%error, "an event stream ended"));
-        std::future::ready(fine.is_ok())
-    });
-    let events = events
-        .filter_map(move |update| std::future::ready(update.ok().map(|u| encode(u, &mut cursor))));
-    let closing = api.closing.clone();
-    let revoked = async move {
-        while revocations.changed().await.is_ok() && Caller::of(&api, &request).await.is_ok() {}
+    let updates = api.controller.follow(record, follow);
+    let cut = async move {
+        loop {
+            tokio::select! {
+                () = api.closing.cancelled() => {
+                    return Problem::new(Code::Draining, "This server is exiting. Reconnect.");
+                }
+                _ = revocations.changed() => if let Err(problem) = Caller::of(&api, &request).await {
+                    return problem;
+                },
+            }
+        }
+    };
+    let events = async_stream::stream! {
+        let (mut updates, mut cut, mut cursor) = (pin!(updates), pin!(cut), after);
+        // Said aloud, so that a stream which was cut short cannot pass for a whole one.
+        let problem = loop {
+            match select(&mut cut, updates.next()).await {
+                Either::Left((problem, _)) => break problem,
+                Either::Right((Some(Ok(update)), _)) => yield encode(update, &mut cursor),
+                Either::Right((Some(Err(error)), _)) => break error.into(),
+                Either::Right((None, _)) => return,
+            }
+        };
+        yield format!("event: problem\ndata: {}\n\n", problem.document());
     };
     let events = with_heartbeat(events, ":\n\n", KEEP_ALIVE);
     Ok(HttpResponse::Ok()
@@ -60,7 +75,7 @@ pub(super) async fn follow(
         .insert_header((header::CACHE_CONTROL, "no-store"))
         // nginx would otherwise hold the text back.
         .insert_header(("x-accel-buffering", "no"))
-        .streaming(events.take_until(revoked).take_until(closing.cancelled_owned())))
+        .streaming(events))
 }
 
 /// Sends `beat` at once, which flushes the headers, and then whenever `chunks` is quiet.

@@ -53,6 +53,16 @@ impl Problem {
         Self::new(Code::InvalidRequest, detail)
     }
 
+    pub fn document(&self) -> serde_json::Value {
+        let status = self.status_code();
+        json!({
+            "status": status.as_u16(),
+            "title": status.canonical_reason(),
+            "detail": self.detail,
+            "code": self.code,
+        })
+    }
+
     pub fn not_found(what: &str) -> Self {
         Self::new(Code::NotFound, format!("There is no such {what}."))
     }
@@ -90,12 +100,7 @@ impl ResponseError for Problem {
             StatusCode::SERVICE_UNAVAILABLE => response.insert_header((header::RETRY_AFTER, "1")),
             _ => &mut response,
         };
-        response.content_type("application/problem+json").json(json!({
-            "status": status.as_u16(),
-            "title": status.canonical_reason(),
-            "detail": self.detail,
-            "code": self.code,
-        }))
+        response.content_type("application/problem+json").json(self.document())
     }
 }
 

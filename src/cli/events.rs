@@ -10,6 +10,7 @@ use serde_json::Value;
 use tokio::time::Instant;
 
 use super::client::{ApiError, Client, Retry};
+use super::output::text;
 
 /// A Runner's default reconnect grace: a run can outlast an outage of this length.
 const OUTAGE_LIMIT: Duration = Duration::from_secs(420);
@@ -96,7 +97,13 @@ impl<'a> Events<'a> {
             None if self.until == Until::Now => return Ok(None),
             None => return Err(client.cut("the stream closed before the run ended")),
         };
-        let data = serde_json::from_str(&event.data).map_err(|error| client.cut(error))?;
+        let data: Value = serde_json::from_str(&event.data).map_err(|error| client.cut(error))?;
+        if event.event == "problem" {
+            let status = data["status"].as_u64().and_then(|status| u16::try_from(status).ok());
+            let status = status.and_then(|status| status.try_into().ok()).unwrap_or_default();
+            let (code, detail) = (text(&data["code"]), text(&data["detail"]));
+            return Err(ApiError::Refused { status, code, detail });
+        }
         if !event.id.is_empty() {
             self.last_id.clone_from(&event.id);
         }

@@ -98,6 +98,8 @@ CREATE TABLE heads (
     seq bigint NOT NULL DEFAULT 0,
     -- Held because its checkpoint cannot be used. Nobody claims it.
     parked boolean NOT NULL DEFAULT false,
+    -- An operator has ended it unread. Whoever claims it only ends its Runner and closes it.
+    abandoned boolean NOT NULL DEFAULT false,
     source_seq bigint NOT NULL DEFAULT 0,
     log_marks bigint NOT NULL,
     log_text bigint NOT NULL DEFAULT 0,

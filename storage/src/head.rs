@@ -16,6 +16,8 @@ pub struct Head {
     pub run: RunId,
     pub owner: Option<ServerId>,
     pub generation: Generation,
+    /// It was ended without being read, and is not to be driven.
+    pub abandoned: bool,
     pub seq: i64,
     pub cursors: Cursors,
     pub lineage: Lineage,
@@ -81,7 +83,7 @@ macro_rules! select_heads {
     ($which:literal) => {
         concat!(
             "SELECT h.owner, h.generation, h.seq, h.source_seq, h.log_marks, h.log_text,
-                 h.controls_seen, h.state, h.number, r.company, r.session, r.status, r.summary,
+                 h.abandoned, h.controls_seen, h.state, h.number, r.company, r.session, r.status, r.summary,
                  s.first_run, s.history_from, s.key_id, s.wrapped_key,
                  parts.part_numbers, parts.part_bodies, ",
             inbox_columns!(),
@@ -114,7 +116,7 @@ impl Store {
     /// task's Runner, even while the Runner still dials under an earlier run's name.
     pub async fn peek_active(&self, run: RunId) -> Result<Option<Head>, StorageError> {
         let sql = select_heads!(
-            "NOT h.parked AND h.run = (
+            "NOT (h.parked OR h.abandoned) AND h.run = (
                 SELECT run FROM heads WHERE task = (SELECT task FROM runs WHERE id = $1)
                 ORDER BY number LIMIT 1
             )"
@@ -132,6 +134,7 @@ impl Store {
             run: row.try_get("run")?,
             owner: row.try_get("owner")?,
             generation: row.try_get("generation")?,
+            abandoned: row.try_get("abandoned")?,
             seq: row.try_get("seq")?,
             cursors: Cursors {
                 source_seq: row.try_get::<_, i64>("source_seq")?.unsigned_abs(),

@@ -35,40 +35,6 @@ macro_rules! claim {
     };
 }
 
-/// Deletes the head that `$which` selects, with its parts, and adds the run to its company's
-/// totals. `$2` is the status for a run that is not finished yet. Gives the task's next run.
-macro_rules! close {
-    ($which:literal) => {
-        concat!(
-            "WITH head AS (DELETE FROM heads WHERE run = $1 AND ",
-            $which,
-            " RETURNING run, task, number, generation
-            ), emptied AS (
-                DELETE FROM parts USING head WHERE parts.run = head.run
-            ), run AS (
-                UPDATE runs r
-                SET generation = head.generation, summary = r.summary - 'hold' - 'waiting',
-                    status = CASE WHEN r.finished_at IS NULL THEN $2 ELSE r.status END,
-                    finished_at = coalesce(r.finished_at, now())
-                FROM head WHERE r.id = head.run
-                RETURNING company, tokens, cost_micros,
-                    started_at IS NOT NULL AND summary #>> '{usage,state}' <> 'complete' AS incomplete
-            ), settled AS (
-                INSERT INTO companies AS c (name, tokens, cost_micros, incomplete_runs)
-                SELECT company, tokens, cost_micros, coalesce(incomplete::int, 0) FROM run
-                ON CONFLICT (name) DO UPDATE SET
-                    tokens = c.tokens + excluded.tokens,
-                    cost_micros = c.cost_micros + excluded.cost_micros,
-                    incomplete_runs = c.incomplete_runs + excluded.incomplete_runs
-            )
-            SELECT n.run FROM runs r, LATERAL (
-                SELECT run FROM heads WHERE task = r.task AND number > r.number
-                ORDER BY number LIMIT 1
-            ) n WHERE r.id = $1"
-        )
-    };
-}
-
 fn run_id(row: &tokio_postgres::Row) -> Result<RunId, StorageError> {
     Ok(row.try_get(0)?)
 }
@@ -132,19 +98,45 @@ impl Store {
         self.requests.query(sql, &[&run, &Notice::Unowned.payload()]).await.map(drop)
     }
 
-    /// Closes a finished run that has nothing left to do. Gives its task's next run.
+    /// Deletes a finished run's checkpoint, and adds its usage to its company's totals. Gives its
+    /// task's next run.
     pub async fn close(&self, fence: Fence) -> Result<Option<RunId>, StorageError> {
-        let sql = close!("owner = $3 AND generation = $4");
+        let sql = "WITH head AS (
+                DELETE FROM heads WHERE run = $1 AND owner = $2 AND generation = $3
+                RETURNING run, generation
+            ), emptied AS (
+                DELETE FROM parts USING head WHERE parts.run = head.run
+            ), run AS (
+                UPDATE runs r SET generation = head.generation FROM head WHERE r.id = head.run
+                RETURNING company, tokens, cost_micros,
+                    started_at IS NOT NULL AND summary #>> '{usage,state}' <> 'complete' AS incomplete
+            ), settled AS (
+                INSERT INTO companies AS c (name, tokens, cost_micros, incomplete_runs)
+                SELECT company, tokens, cost_micros, coalesce(incomplete::int, 0) FROM run
+                ON CONFLICT (name) DO UPDATE SET
+                    tokens = c.tokens + excluded.tokens,
+                    cost_micros = c.cost_micros + excluded.cost_micros,
+                    incomplete_runs = c.incomplete_runs + excluded.incomplete_runs
+            )
+            SELECT n.run FROM runs r, LATERAL (
+                SELECT run FROM heads WHERE task = r.task AND number > r.number
+                ORDER BY number LIMIT 1
+            ) n WHERE r.id = $1";
         let Fence { run, owner, generation } = fence;
-        let status = Status::Failed.as_str();
-        Ok(self.requests.map(sql, &[&run, &status, &owner, &generation], run_id).await?.pop())
+        Ok(self.requests.map(sql, &[&run, &owner, &generation], run_id).await?.pop())
     }
 
-    /// Ends and closes a parked run, which has no controller to do that.
+    /// Ends a parked run, which has no controller to do that, with `status` if it is unfinished.
     pub async fn abandon(&self, run: RunId, status: Status) -> Result<(), StorageError> {
-        match self.requests.first(close!("parked"), &[&run, &status.as_str()]).await? {
-            Some(_next) => self.notify(Notice::Unowned).await,
-            None => Ok(()),
-        }
+        let sql = "WITH head AS (
+                UPDATE heads SET parked = false, abandoned = true WHERE run = $1 AND parked
+                RETURNING run
+            )
+            UPDATE runs r
+            SET summary = summary - 'hold' - 'waiting', finished_at = coalesce(finished_at, now()),
+                status = CASE WHEN finished_at IS NULL THEN $2 ELSE status END
+            FROM head WHERE r.id = head.run RETURNING pg_notify(current_schema(), $3)";
+        let unowned = Notice::Unowned.payload();
+        self.requests.query(sql, &[&run, &status.as_str(), &unowned]).await.map(drop)
     }
 }

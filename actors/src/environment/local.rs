@@ -36,12 +36,9 @@ impl Local {
         if place.host != *self.host {
             return Presence::Unknown;
         }
-        for earlier in blocking(&place, Place::earlier).await {
-            if let Presence::Alive(process) = self.terminate(earlier, None, Duration::ZERO).await {
-                let diagnostics =
-                    format!("Process {}, an earlier Runner, will not end.", process.pid);
-                return Presence::Exited { diagnostics };
-            }
+        if let Some(Process { pid, .. }) = self.end_earlier(&place).await {
+            let diagnostics = format!("Process {pid}, an earlier Runner, will not end.");
+            return Presence::Exited { diagnostics };
         }
         let built_in = self.built_in.clone();
         let started = blocking(&place, move |place| match Marker::read(place)? {
@@ -54,6 +51,16 @@ impl Local {
                 Presence::Exited { diagnostics: format!("It could not be started: {error}") }
             }
         }
+    }
+
+    /// Ends the session's Runners that were launched before `place`. Gives one that will not end.
+    pub async fn end_earlier(&self, place: &Place) -> Option<Process> {
+        for earlier in blocking(place, Place::earlier).await {
+            if let Presence::Alive(process) = self.terminate(earlier, None, Duration::ZERO).await {
+                return Some(process);
+            }
+        }
+        None
     }
 
     pub async fn probe(&self, place: Place, known: Option<Process>) -> Presence {

@@ -47,7 +47,7 @@ pub(crate) fn open_state(head: &Head) -> Result<State, RecordError> {
     }
 }
 
-pub(super) fn open_spec(head: &Head) -> Result<Spec, RecordError> {
+pub(crate) fn open_spec(head: &Head) -> Result<Spec, RecordError> {
     open_part(head, SPEC_PART)
 }
 
