@@ -3,7 +3,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use clap::Args;
-use holdover::Server;
+use holdover::{Server, StartError};
 use holdover_config::{Config, ConfigError, ServerSettings, process_variable};
 use nix::sys::prctl;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
@@ -74,7 +74,12 @@ pub async fn start(
         tokio::time::sleep(START_GRACE).await;
     };
     tokio::select! {
-        server = starting => Ok(Some(server?)),
+        started = starting => match started {
+            Err(error @ StartError::Listen { .. }) => {
+                bail!("{error}. Choose another address with HOLDOVER_LISTEN")
+            }
+            started => Ok(Some(started?)),
+        },
         () = given_up => Ok(None),
     }
 }

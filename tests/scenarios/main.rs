@@ -4,6 +4,8 @@
 mod harness;
 
 mod admission;
+mod cli;
+mod demo;
 mod frozen;
 mod launch;
 mod quiet;

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::arguments::Limits;
 use super::{Action, Api};
 use crate::cli::Exit;
-use crate::cli::output::{self, Column, items, relative, text};
+use crate::cli::output::{self, Column, relative, text};
 
 const PAUSES: &[&str] = &["v1", "admin", "pauses"];
 
@@ -52,13 +52,7 @@ pub struct Resume {
 impl Action for Resume {
     async fn run(self, api: &Api) -> Result<Exit> {
         let reply = api.client.request(Method::DELETE, PAUSES).query(&self.scope).send().await?;
-        // Lifting a pause that does not exist succeeds, so a slip would otherwise go unseen.
-        let remaining = api.client.get(PAUSES).send().await?;
-        let sentence = match items(&remaining["pauses"]).len() {
-            0 => "Nothing is paused now.".into(),
-            others => format!("That is not paused now. `holdover pauses` lists {others} more."),
-        };
-        api.confirm(&reply, sentence)
+        api.confirm(&reply, "Resumed.")
     }
 }
 

@@ -1,0 +1,155 @@
+//! The commands that change something.
+
+use super::Shell;
+use super::job::assert_contains;
+use crate::harness::*;
+
+#[tokio::test]
+async fn runs_are_stopped_by_id_and_by_filter() {
+    let world = World::new().await;
+    let (server, shell) = (world.serve().await, Shell(&world));
+    let (polite, polite_id) = shell.detach("gate never", &[]).await;
+    let (filtered, _) = shell.detach("hang", &["--company", "acme"]).await;
+    let (last, _) = shell.detach("gate never", &[]).await;
+    let follower = shell.start(&["logs", "-f", &polite_id]);
+    shell.run(&["stop"]).await.fails_with(&["--all"]);
+    shell.run(&["stop", &polite_id, "--company", "acme"]).await.expect(2);
+
+    let unknown = uuid::Uuid::nil().to_string();
+    let partly = shell.run(&["stop", &unknown, &polite_id, "--reason", "Enough"]).await.expect(1);
+    assert_contains(&partly.stderr, &[&unknown, "not_found"]);
+    let followed = follower.finished().await.expect(4);
+    assert_contains(&followed.stderr, &["stopped (by operator): Enough"]);
+    assert_eq!(server.show(&polite).await["stop"]["force"], false);
+
+    let asked = shell.run(&["stop", "--company", "acme", "--force"]).await.ok();
+    assert_eq!(asked, "Asked 1 run to stop.\n");
+    assert_eq!(server.reaches(&filtered, "stopped").await["stop"]["force"], true);
+    assert!(server.show(&last).await["stop"].is_null());
+    assert_eq!(shell.run(&["stop", "--all", "--json"]).await.json()["requested"], 1);
+    server.reaches(&last, "stopped").await;
+}
+
+#[tokio::test]
+async fn a_turn_is_steered_and_a_task_is_reset() {
+    let world = World::new().await;
+    let (_server, shell) = (world.serve().await, Shell(&world));
+    let task = ["--task", "t", "--company", "acme"];
+    let (_, id) = shell.detach("text Ready; steered", &task).await;
+    let follower = shell.start(&["logs", "-f", &id]);
+    follower.printed("Ready").await;
+    shell.run(&["steer", &id, "Go left"]).await.ok();
+    assert_eq!(follower.finished().await.ok(), "Ready\nGo left\n");
+    shell.run(&["steer", &id, "Too late"]).await.fails_with(&["not_running"]);
+
+    let history = [&["run", AGENT, "history"], &task[..]].concat();
+    assert_eq!(shell.run(&history).await.ok(), "[\"text Ready; steered\"]\n");
+    shell.run(&["reset", "t", "--company", "acme"]).await.ok();
+    assert_eq!(shell.run(&history).await.ok(), "[]\n");
+}
+
+#[tokio::test]
+async fn a_hold_is_explained_and_resolved() {
+    let world = World::new().await;
+    let (server, shell) = (world.serve().await, Shell(&world));
+    let made_again = "{\"did\":{}}\n";
+    for (resolution, result) in [
+        (&["happened", "--result", r#"{"paid":true}"#][..], "{\"paid\":true}\n"),
+        (&["not-happened"], made_again),
+        (&["not_happened"], made_again),
+    ] {
+        world.tools.refuse_next(500);
+        let (run, id) = shell.detach("tool charge; echo", &[]).await;
+        let follower = shell.start(&["logs", "-f", &id]);
+        follower.printed(&format!("holdover why {id}")).await;
+        server.reaches(&run, "held").await;
+        let why = shell.run(&["why", &id]).await.ok();
+        assert_contains(&why, &["tool_outcome_unknown", "not-happened", "holdover resolve"]);
+        shell.run(&["resolve", &id, "fresh"]).await.fails_with(&["invalid_action"]);
+
+        shell.run(&[&["resolve", &id], resolution].concat()).await.ok();
+        assert_eq!(follower.finished().await.ok(), result);
+        shell.run(&["resolve", &id, "fail"]).await.fails_with(&["not_held"]);
+    }
+}
+
+#[tokio::test]
+async fn questions_are_answered_and_calls_approved_or_denied() {
+    let world = World::new().await;
+    world.configure("tools.charge.approval = true");
+    let (_server, shell) = (world.serve().await, Shell(&world));
+    let script = r#"ask; echo; ask; echo; tool charge {"n":1}; tool charge {"n":2}; echo"#;
+    let (run, id) = shell.detach(script, &[]).await;
+    let follower = shell.start(&["logs", "-f", &id]);
+    let next = async || {
+        let open = async || {
+            let list = shell.run(&["decisions", "--run", &id, "--json"]).await.json();
+            list["decisions"][0]["id"].as_str().map(str::to_owned)
+        };
+        eventually("a decision", open).await
+    };
+
+    let question = next().await;
+    let hint = format!("holdover answer {question}");
+    assert_contains(&shell.run(&["decisions"]).await.ok(), &["Which color?", "Blue", &hint]);
+    follower.printed(&hint).await;
+    shell.run(&["approve", &question]).await.fails_with(&["invalid_answer"]);
+    shell.run(&["answer", &question, "blue"]).await.ok();
+    shell.run(&["answer", &question, "red"]).await.fails_with(&["already_answered"]);
+    shell.run(&["answer", &next().await, "color=A deep green"]).await.ok();
+
+    let approval = next().await;
+    assert_contains(&shell.run(&["decisions"]).await.ok(), &[r#"charge be called with {"n":1}"#]);
+    shell.run(&["answer", &approval, "yes"]).await.fails_with(&["holdover approve"]);
+    shell.run(&["approve", &approval]).await.ok();
+    shell.run(&["deny", &next().await, "--reason", "Too dear"]).await.ok();
+
+    assert_contains(&follower.finished().await.ok(), &["option-2", "A deep green", "Too dear"]);
+    assert_eq!(world.tools.effects_of(&run), [json!({ "n": 1 })]);
+}
+
+#[tokio::test]
+async fn tokens_are_created_listed_and_revoked() {
+    let world = World::new().await;
+    let (_server, shell) = (world.serve().await, Shell(&world));
+    let writer = shell.run(&["token", "create", "acme", "--name", "ci"]).await.ok();
+    let reader = shell.run(&["token", "create", "acme", "--read-only", "--json"]).await.json();
+    let [reader_id, reader] = ["id", "token"].map(|key| reader[key].as_str().unwrap());
+    let with = async |token, arguments| shell.run_with("HOLDOVER_TOKEN", token, arguments).await;
+
+    with(&writer, &["run", AGENT, "finish"][..]).await.ok();
+    with(reader, &["run", AGENT, "finish"]).await.fails_with(&["forbidden"]);
+    assert_contains(&with(reader, &["runs"]).await.ok(), &["acme"]);
+    let list = shell.run(&["token", "list", "--company", "acme"]).await.ok();
+    assert_contains(&list, &[reader_id, " read ", " write ", " ci "]);
+
+    let slip = shell.run(&["token", "revoke", reader]).await.expect(1);
+    assert!(!slip.stderr.contains(reader), "{}", slip.stderr);
+    shell.run(&["token", "revoke", reader_id]).await.ok();
+    with(reader, &["runs"]).await.fails_with(&["unauthorized"]);
+}
+
+#[tokio::test]
+async fn a_company_is_paused_and_given_a_budget() {
+    let world = World::new().await;
+    let (server, shell) = (world.serve().await, Shell(&world));
+    let company = "a/b & c";
+    shell.run(&["pause"]).await.expect(2);
+    shell.run(&["pause", "--company", company, "--reason", "Unpaid"]).await.ok();
+    assert_contains(&shell.run(&["pauses"]).await.ok(), &[company, "Unpaid"]);
+    let (run, id) = shell.detach("usage 7 3", &["--company", company]).await;
+    server.run_when(&run, "to be paused", |run| run["waiting_on"]["kind"] == "pause").await;
+    assert_eq!(shell.run(&["why", &id, "--json"]).await.json()["waiting_on"]["kind"], "pause");
+    shell.run(&["resume", "--agent", AGENT]).await.fails_with(&["no such pause"]);
+    shell.run(&["resume", "--company", company]).await.ok();
+    server.succeeded(&run).await;
+
+    shell.run(&["budget", company, "--max-duration", "10m"]).await.ok();
+    shell.run(&["budget", company, "--max-tokens", "10"]).await.ok();
+    let budget = shell.run(&["budget", company]).await.ok();
+    assert_contains(&budget, &["10 spent, at most 10", "at most 10m"]);
+    let another = ["run", AGENT, "finish", "--company", company];
+    shell.run(&another).await.fails_with(&["budget_spent", "holdover budget"]);
+    shell.run(&["budget", company, "--clear"]).await.ok();
+    shell.run(&another).await.ok();
+}
