@@ -1,6 +1,7 @@
 //! A run as the API shows it. Only what is named here leaves the server.
 
 use holdover_actors::KeptRequest;
+use holdover_actors::run::machine::PAUSE_REMEDY;
 use holdover_actors::run::result::{Failure, Outcome, RunResult};
 use holdover_storage::{
     CallId, Counts, Generation, Hold, RunId, RunRecord, RunnerFacts, ServerId, SessionId, Slot,
@@ -155,6 +156,7 @@ fn waiting_on(record: &RunRecord) -> Option<Waiting> {
                           or at once if that server is killed.";
             waiting("owner", owner.renewed_at, Some(owner.expires_at), remedy)
         }
+        _ if said.is_none() && record.paused => waiting("pause", since, None, PAUSE_REMEDY),
         _ => {
             said.cloned().unwrap_or_else(|| waiting("runner", since, None, "It is being started."))
         }

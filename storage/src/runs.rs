@@ -24,6 +24,8 @@ pub struct RunRecord {
     pub owner: Option<Owner>,
     /// Held with no controller, because its checkpoint cannot be used.
     pub parked: bool,
+    /// Unfinished, and under a pause.
+    pub paused: bool,
     /// The run that is first in line on the task, if that is an earlier one.
     pub behind: Option<RunId>,
     pub key: Result<RunKey, RecordError>,
@@ -122,6 +124,7 @@ impl Store {
                  r.summary, r.request, r.outcome, r.created_at, r.finished_at,
                  coalesce(h.generation, r.generation) AS generation,
                  coalesce(h.parked, false) AS parked,
+                 r.finished_at IS NULL AND is_paused(r.company, r.agent) AS paused,
                  (SELECT run FROM heads WHERE task = h.task AND number < h.number
                   ORDER BY number LIMIT 1) AS behind,
                  o.id AS owner, o.address, o.renewed_at, o.expires_at,
@@ -182,6 +185,7 @@ impl Store {
             generation: row.try_get("generation")?,
             owner: row.try_get::<_, Option<_>>("owner")?.map(owner).transpose()?,
             parked: row.try_get("parked")?,
+            paused: row.try_get("paused")?,
             behind: row.try_get("behind")?,
             key: self.keyring.run_key_in(row)?,
             request: row.try_get("request")?,

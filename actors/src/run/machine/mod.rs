@@ -39,6 +39,7 @@ pub use self::io::{CallEvent, Effect, Input, LinkId, News, Successor};
 use self::link::Link;
 use self::parts::Parts;
 use self::timers::{Timer, Timers};
+pub use self::view::PAUSE_REMEDY;
 use super::spec::Spec;
 use super::state::{Core, Messages, Part, Phase, State};
 use crate::environment::Host;

@@ -10,6 +10,9 @@ use crate::log::Mark;
 use crate::run::later;
 use crate::run::state::{Phase, RunnerRecord};
 
+pub const PAUSE_REMEDY: &str =
+    "Find the pause with `holdover pauses`, and lift it with `holdover resume`.";
+
 impl Machine {
     pub(super) fn refresh_view(&mut self) {
         let status = self.current_status();
@@ -71,7 +74,7 @@ impl Machine {
         } else if let Some(stop) = &core.stop {
             ("stop", Some(stop.deadline), format!("To end it now: holdover stop --force {run}"))
         } else if self.pending.paused && (!in_turn || call.is_some()) {
-            ("pause", None, "Lift the pause on its company or agent: holdover resume".into())
+            ("pause", None, PAUSE_REMEDY.into())
         } else if !in_turn {
             let remedy =
                 format!("Its Runner is starting, and has to reach {}", self.here.public_url);
