@@ -6,6 +6,7 @@ mod demo;
 mod dev;
 mod events;
 mod keygen;
+mod load;
 mod output;
 mod remote;
 mod serve;
@@ -42,6 +43,8 @@ enum Command {
     Serve(serve::Serve),
     /// Print a new key
     Keygen(keygen::Keygen),
+    /// Simulate load, and report what it costs
+    Load(holdover_load::Load),
     /// Run the built-in Runner (a server does this itself)
     Runner(Box<holdover_runner::Options>),
     /// Start a run and follow its output
@@ -126,6 +129,7 @@ impl Command {
             Self::Dev(command) => command.run(),
             Self::Serve(command) => command.run(),
             Self::Keygen(command) => command.run(),
+            Self::Load(command) => load::run(&command),
             Self::Runner(options) => {
                 runtime()?.block_on(holdover_runner::run(*options))?;
                 Ok(Exit::Success)
@@ -160,7 +164,7 @@ impl Command {
         let default = match self {
             Self::Serve(_) | Self::Runner(_) => "info",
             // At this level, only a download of Postgres has anything to say.
-            Self::Dev(_) | Self::Demo => "warn,holdover_storage::dev=info",
+            Self::Dev(_) | Self::Demo | Self::Load(_) => "warn,holdover_storage::dev=info",
             _ => "warn",
         };
         let given = std::env::var("RUST_LOG").ok().filter(|filter| !filter.trim().is_empty());

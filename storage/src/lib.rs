@@ -27,6 +27,7 @@ mod stops;
 mod store;
 mod summary;
 mod tokens;
+pub mod workload;
 
 pub use admission::{Admitted, MAX_RUNS_PER_TASK, NewRun, SPEC_PART};
 pub use attempts::{Attempt, AttemptState, Intent, Permission};

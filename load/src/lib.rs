@@ -1,0 +1,98 @@
+//! The load simulator behind `holdover load`.
+//!
+//! A scenario is a variant of [`Scenario`]. It gets a [`Bench`] and fills in a [`Report`]; starting
+//! and cleaning up the database, comparing with an earlier report and all output are done here.
+
+pub mod database;
+pub mod latency;
+pub mod meter;
+pub mod process;
+pub mod progress;
+pub mod report;
+
+use std::fs;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use clap::{Args, Subcommand};
+use tokio_util::sync::CancellationToken;
+
+use database::Database;
+use progress::Progress;
+pub use report::Report;
+
+#[derive(Debug, Args)]
+pub struct Load {
+    #[command(subcommand)]
+    scenario: Scenario,
+    /// Use this Postgres, in a scratch schema that is dropped afterwards [default: a private one]
+    #[arg(long, global = true, value_name = "URL")]
+    #[arg(env = "HOLDOVER_LOAD_DATABASE_URL", hide_env_values = true)]
+    database_url: Option<String>,
+    /// Shorten the run to at most 45 s
+    #[arg(long, global = true)]
+    quick: bool,
+    /// Print the report as JSON
+    #[arg(long, global = true)]
+    pub json: bool,
+    /// Write the report, with plots, as one HTML page
+    #[arg(long, global = true, value_name = "FILE")]
+    html: Option<PathBuf>,
+    /// Fail if a cost is over 10% above that in this report, saved from --json
+    #[arg(long, global = true, value_name = "FILE")]
+    against: Option<PathBuf>,
+}
+
+#[derive(Debug, Subcommand)]
+enum Scenario {}
+
+impl Scenario {
+    async fn run(&self, _bench: &Bench) -> Result<Report> {
+        match *self {}
+    }
+}
+
+/// What every scenario works with.
+pub struct Bench {
+    pub database: Database,
+    pub progress: Progress,
+    /// The whole command must end within 45 s.
+    pub quick: bool,
+}
+
+impl Load {
+    /// Must run in an actix system. Gives `None` if `stop` ended it early. Either way, nothing is
+    /// left in the database.
+    pub async fn run(&self, stop: &CancellationToken) -> Result<Option<Report>> {
+        // A bad path should not come to light only after minutes of load.
+        let earlier = self.against.as_deref().map(Report::read).transpose()?;
+        let cannot_write = |path: &PathBuf| format!("cannot write {}", path.display());
+        if let Some(path) = &self.html {
+            let opened = fs::File::options().create(true).append(true).open(path);
+            opened.with_context(|| cannot_write(path))?;
+        }
+
+        let progress = Progress::default();
+        progress.step("Starting Postgres");
+        let start = Database::start(self.database_url.as_deref());
+        let Some(database) = stop.run_until_cancelled(start).await else { return Ok(None) };
+        let bench = Bench { database: database?, progress, quick: self.quick };
+        let outcome = stop.run_until_cancelled(self.scenario.run(&bench)).await;
+        bench.progress.step("Cleaning up");
+        let host = bench.database.host.clone();
+        let closed = bench.database.close().await;
+        let report = outcome.transpose()?;
+        closed?;
+
+        let Some(mut report) = report else { return Ok(None) };
+        report.host = host;
+        if let Some(earlier) = &earlier {
+            report.compare_with(earlier);
+        }
+        report.conclude();
+        if let Some(path) = &self.html {
+            fs::write(path, report.html()).with_context(|| cannot_write(path))?;
+        }
+        Ok(Some(report))
+    }
+}
