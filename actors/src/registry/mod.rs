@@ -78,6 +78,11 @@ impl Registry {
     }
 
     fn on_notice(&mut self, notice: Notice, ctx: &mut Context<Self>) {
+        if let Notice::Busy { server, .. } | Notice::Idle { server } | Notice::Gone { server } =
+            notice
+        {
+            self.reconciler.hear_from(server);
+        }
         match notice {
             Notice::Busy { server, .. } if server == self.boot.id => {}
             Notice::Busy { server, address, lease_ms } => {

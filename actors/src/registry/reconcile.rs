@@ -32,9 +32,17 @@ pub(super) struct Reconciler {
     running: bool,
     /// Something happened during the pass that is running.
     again: bool,
+    /// Peers whose notices came during that pass.
+    heard_from: HashSet<ServerId>,
     timer: Option<SpawnHandle>,
     backoff: Option<Backoff>,
     unowned_since: Option<Instant>,
+}
+
+impl Reconciler {
+    pub fn hear_from(&mut self, peer: ServerId) {
+        self.heard_from.extend(self.running.then_some(peer));
+    }
 }
 
 struct Pass {
@@ -96,12 +104,12 @@ impl Registry {
             audit: audit.then(|| failing.clone()),
             unowned_since: state.unowned_since,
         };
-        let watched_before: Vec<_> = self.peers.iter().map(|(id, w)| (*id, w.deadline)).collect();
+        state.heard_from.clear();
         ctx.spawn(pass.run().into_actor(self).map(move |findings, registry, ctx| {
             let findings = match findings {
                 Ok(findings) => {
                     registry.failures.retain(|run, _| !(audit && failing.contains(run)));
-                    registry.update_peers(&findings.peers, &watched_before, ctx);
+                    registry.update_peers(&findings.peers, ctx);
                     findings
                 }
                 Err(error) => {
@@ -120,20 +128,16 @@ impl Registry {
     }
 
     /// A notice that came during the pass is newer than what the pass read, and stands.
-    fn update_peers(
-        &mut self,
-        peers: &[Peer],
-        before: &[(ServerId, SpawnHandle)],
-        ctx: &mut Context<Self>,
-    ) {
+    fn update_peers(&mut self, peers: &[Peer], ctx: &mut Context<Self>) {
         self.reconciler.suspects.retain(|id| peers.iter().any(|peer| peer.id == *id));
-        for (id, deadline) in before {
-            let busy = peers.iter().any(|peer| peer.id == *id && peer.lease_left.is_some());
-            if !busy && self.peers.get(id).is_some_and(|watched| watched.deadline == *deadline) {
-                self.unwatch(*id, ctx);
+        let heard_from = std::mem::take(&mut self.reconciler.heard_from);
+        for id in Vec::from_iter(self.peers.keys().copied()) {
+            let busy = peers.iter().any(|peer| peer.id == id && peer.lease_left.is_some());
+            if !busy && !heard_from.contains(&id) {
+                self.unwatch(id, ctx);
             }
         }
-        for peer in peers {
+        for peer in peers.iter().filter(|peer| !heard_from.contains(&peer.id)) {
             if let Some(lease_left) = peer.lease_left.filter(|left| !left.is_zero()) {
                 self.watch(peer.id, peer.address.clone(), lease_left, ctx);
             }
