@@ -76,12 +76,17 @@ async fn text_from_paperclips_runner_is_one_append_for_each_batch() {
     for chunks in CHUNKS {
         let stream = Stream::open(&world, &server, chunks).await;
         let run = &stream.run;
-        let checkpoint = async || {
-            (database.head(run).await["state"].take(), database.rows_of("parts", run).await)
-        };
-        let (before, log_rows) = (checkpoint().await, database.rows_of("log", run).await.len());
+        let parts = database.rows_of("parts", run).await;
+        let mut opened = database.head(run).await;
+        let log_rows = database.rows_of("log", run).await.len();
 
-        let statements = stream.flow(&world).await;
+        // The first append also notes in the head which message is open.
+        let seq = opened["seq"].clone();
+        let first_append = until("an append", async || {
+            opened = database.head(run).await;
+            opened["seq"] != seq
+        });
+        let (statements, ()) = tokio::join!(stream.flow(&world), first_append);
 
         // This Runner takes its next batch only after 250 ms of silence.
         let reads = world.balancer.take_runner_reads();
@@ -90,7 +95,8 @@ async fn text_from_paperclips_runner_is_one_append_for_each_batch() {
         let appends = database.rows_of("log", run).await.len() - log_rows;
         assert!((1..=batches).contains(&appends), "{appends} appends for {batches} batches");
         assert_eq!(statements.len(), appends, "{statements:#?}");
-        assert_eq!(checkpoint().await, before);
+        assert_eq!(database.rows_of("parts", run).await, parts);
+        assert_eq!(database.head(run).await["state"], opened["state"]);
         let run = stream.close(&world, &server).await;
         assert_eq!(server.said(&run).await, ["ready".into(), words(chunks + 1)]);
     }

@@ -159,5 +159,6 @@ pub fn runs_a_statement(bytes: &[u8]) -> bool {
 }
 
 fn is_renewal(statement: &str) -> bool {
-    statement.trim_start().starts_with(RENEWAL)
+    // `pg_stat_statements` shows a placeholder for `true`, so going idle begins the same way.
+    statement.starts_with(RENEWAL.trim_end_matches("true")) && statement.contains("renewed_at")
 }

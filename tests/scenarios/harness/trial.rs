@@ -61,10 +61,10 @@ impl<'a> Trial<'a> {
 
 /// All that a successful run leaves, but for its prompt, ids and times.
 async fn outcome(world: &World, api: &Api, run: &Run) -> Value {
+    let log = api.follow(run).ended().await;
     let run = api.succeeded(run).await;
     let receipts = api.usage_receipts(&run).await;
     let receipts = receipts.iter().map(|it| [&it["input_tokens"], &it["output_tokens"]]);
-    let log = api.follow(&run).ended().await;
     let statuses = log.named("status");
     json!({
         "transcript": api.transcript(&run).await[1..],

@@ -38,11 +38,16 @@ impl Viewer {
         Self { seen, following: BACKSTAGE.spawn(follow(request, sender)) }
     }
 
-    /// Waits until what was seen is as `wanted`. Fails at once if the stream ends otherwise.
-    pub async fn when(&self, what: &str, wanted: impl FnMut(&Seen) -> bool) -> Seen {
+    /// Waits until what was seen is as `wanted`, for as long as events keep coming.
+    pub async fn when(&self, what: &str, mut wanted: impl FnMut(&Seen) -> bool) -> Seen {
         let mut seen = self.seen.clone();
-        if let Ok(Ok(seen)) = tokio::time::timeout(PATIENCE, seen.wait_for(wanted)).await {
-            return seen.clone();
+        loop {
+            if wanted(&seen.borrow_and_update()) {
+                return seen.borrow().clone();
+            }
+            if !matches!(tokio::time::timeout(PATIENCE, seen.changed()).await, Ok(Ok(()))) {
+                break;
+            }
         }
         let seen = self.seen.borrow();
         let last = &seen.events[seen.events.len().saturating_sub(5)..];

@@ -52,6 +52,8 @@ pub struct World {
     /// Claims a loopback address, on which no other test takes a port.
     claim: TcpListener,
     ports_used: AtomicU16,
+    /// Has a link to the program, so that a rebuild cannot change it in mid-scenario.
+    bin: TempDir,
     // Last, as the others have files in it.
     dir: TempDir,
 }
@@ -91,6 +93,8 @@ impl World {
     async fn create(runner: Runner) -> Self {
         let dir = TempDir::with_prefix("holdover-").unwrap();
         let workspace = Workspace(dir.path().join("workspace"));
+        let bin = TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+        fs::hard_link(env!("CARGO_BIN_EXE_holdover"), bin.path().join("holdover")).unwrap();
         let world = Self {
             runner,
             database: Database::start(&dir.path().join("postgres")).await,
@@ -103,6 +107,7 @@ impl World {
             config: Mutex::default(),
             claim: claim_address(),
             ports_used: AtomicU16::new(0),
+            bin,
             dir,
         };
         let (state, workspace) = (world.directory("runners"), world.directory("workspace"));
@@ -146,7 +151,7 @@ impl World {
 
     /// The `holdover` program, with a bare environment. The world cleans up whatever it starts.
     pub fn holdover(&self) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_holdover"));
+        let mut command = Command::new(self.bin.path().join("holdover"));
         command.env_clear().env("PATH", "/usr/bin:/bin").env("TMPDIR", self.directory("tmp"));
         command.envs(std::env::var_os("RUST_LOG").map(|filter| ("RUST_LOG", filter)));
         command
