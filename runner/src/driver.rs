@@ -7,15 +7,14 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use holdover_protocol::credential::Token;
-use holdover_protocol::runner::{Durable, Now, Runner, SocketAction};
+use holdover_protocol::runner::{Config, Durable, Now, Record, Runner, SocketAction};
 use jiff::Timestamp;
 use tokio::time::{Instant, Sleep};
 use tracing::info;
 
+use crate::Error;
 use crate::agent::Agent;
 use crate::socket::{Input, Socket};
-use crate::store::Store;
-use crate::{Error, Options};
 
 /// The most reports of the agent that share one write to disk.
 const MAX_BATCH: usize = 4096;
@@ -26,9 +25,20 @@ const BURST: usize = 32;
 /// The longest sleep. The lease goes by the time of day, which can jump.
 const MAX_SLEEP: Duration = Duration::from_secs(60);
 
-pub struct Driver {
+/// A Runner's disk, and its way to a controller.
+pub trait Site {
+    /// Makes `records` durable. It is called after every input, so there may be none.
+    fn keep(&mut self, records: &[Record], runner: &Runner) -> Result<(), Error>;
+
+    /// The URL to dial for the one that the Runner was given.
+    fn route(&mut self, url: String) -> String {
+        url
+    }
+}
+
+pub struct Driver<S> {
     runner: Runner,
-    store: Store,
+    site: S,
     socket: Socket,
     timer: Pin<Box<Sleep>>,
     started: Instant,
@@ -37,16 +47,13 @@ pub struct Driver {
     last_trouble: String,
 }
 
-impl Driver {
-    pub fn open(options: Options, ticket: &Token) -> Result<Self, Error> {
-        let dir = options.state_dir.clone();
-        let config = options.into_config();
-        let (store, durable) = Store::open(&dir, &config.identity)?;
+impl<S: Site> Driver<S> {
+    pub fn new(config: Config, ticket: &Token, site: S, durable: Durable) -> Result<Self, Error> {
         let started = Instant::now();
         Ok(Self {
             write_timeout: config.silence_timeout,
             runner: Runner::new(config, ticket, durable, now(started))?,
-            store,
+            site,
             socket: Socket::Closed,
             timer: Box::pin(tokio::time::sleep(Duration::ZERO)),
             started,
@@ -119,7 +126,7 @@ impl Driver {
     /// The one place where anything is stored. It breaks when the Runner is done.
     fn commit(&mut self) -> Result<ControlFlow<()>, Error> {
         let records = self.runner.take_records();
-        self.store.commit(&records, self.runner.durable())?;
+        self.site.keep(&records, &self.runner)?;
         Ok(self
             .runner
             .poll_exit()
@@ -131,7 +138,7 @@ impl Driver {
     fn poll_link(&mut self, cx: &mut Context) -> Poll<()> {
         while let Some(action) = self.runner.poll_socket() {
             match action {
-                SocketAction::Dial(url) => self.socket = Socket::dial(url),
+                SocketAction::Dial(url) => self.socket = Socket::dial(self.site.route(url)),
                 SocketAction::Close(why) => self.drop_socket(why.to_string()),
             }
         }

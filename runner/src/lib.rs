@@ -15,14 +15,17 @@ mod store;
 
 use holdover_protocol::TICKET_VARIABLE;
 use holdover_protocol::credential::Token;
+use holdover_protocol::runner::Durable;
 use tokio::signal::unix::{SignalKind, signal};
 
+pub use driver::Site;
 pub use error::Error;
 pub use options::Options;
 
 use crate::agent::Agent;
 use crate::driver::Driver;
-use crate::provider::Environment;
+use crate::provider::{Environment, Launcher};
+use crate::store::Store;
 
 /// Runs until a suspend, a shutdown, a revocation or SIGTERM, which are all `Ok`.
 ///
@@ -31,8 +34,11 @@ use crate::provider::Environment;
 pub async fn run(options: Options) -> Result<(), Error> {
     let mut terminate = signal(SignalKind::terminate()).map_err(Error::Signal)?;
     let (ticket, environment) = split_ticket(std::env::vars_os().collect())?;
-    let mut driver = Driver::open(options, &ticket)?;
-    let mut agent = Agent::restore(driver.durable(), environment)?;
+    let dir = options.state_dir.clone();
+    let config = options.into_config();
+    let (store, durable) = Store::open(&dir, &config.identity)?;
+    let mut driver = Driver::new(config, &ticket, store, durable)?;
+    let mut agent = Agent::restore(driver.durable(), environment, Box::new(provider::launch))?;
     let ended = tokio::select! {
         biased;
         _ = terminate.recv() => Ok(()),
@@ -40,6 +46,19 @@ pub async fn run(options: Options) -> Result<(), Error> {
     };
     agent.end_provider().await;
     ended
+}
+
+/// Runs a new Runner as one task among others, with the caller's disk and agent.
+pub async fn run_embedded(
+    options: Options,
+    ticket: &Token,
+    site: impl Site,
+    launcher: Launcher,
+) -> Result<(), Error> {
+    let config = options.into_config();
+    let durable = Durable::new(config.identity.clone());
+    let mut agent = Agent::restore(&durable, Environment::new(), launcher)?;
+    Driver::new(config, ticket, site, durable)?.run(&mut agent).await
 }
 
 /// What is left is all that a provider ever sees.

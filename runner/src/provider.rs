@@ -79,6 +79,16 @@ pub struct ToolReply {
     pub is_error: bool,
 }
 
+/// Starts an agent.
+pub type Launcher = Box<dyn Fn(Launch) -> Launching + Send>;
+
+pub type Launching = BoxFuture<'static, Result<Box<dyn Provider>, ProviderError>>;
+
+/// Starts the kind of agent that the descriptor names.
+pub(crate) fn launch(launch: Launch) -> Launching {
+    Box::pin(async move { Kind::of(&launch.descriptor)?.launch(launch).await })
+}
+
 /// The kinds of provider that this Runner has.
 pub(crate) enum Kind {
     Scripted,

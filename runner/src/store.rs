@@ -9,10 +9,10 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use holdover_protocol::Identity;
-use holdover_protocol::runner::{Durable, Record};
+use holdover_protocol::runner::{Durable, Record, Runner};
 use serde::Serialize;
 
-use crate::{Error, files};
+use crate::{Error, Site, files};
 
 const FORMAT: &[u8] = b"holdover-runner 1\n";
 const JOURNAL: &str = "journal";
@@ -63,6 +63,12 @@ impl Store {
             self.length += line.len() as u64;
         }
         Ok(())
+    }
+}
+
+impl Site for Store {
+    fn keep(&mut self, records: &[Record], runner: &Runner) -> Result<(), Error> {
+        self.commit(records, runner.durable())
     }
 }
 

@@ -69,6 +69,11 @@ impl Durable {
         self.agent.as_deref()
     }
 
+    /// The last event that a controller has acknowledged.
+    pub fn acked(&self) -> u64 {
+        self.outbox.acked()
+    }
+
     /// The weight of the unacknowledged events.
     pub fn outbox_bytes(&self) -> u64 {
         self.outbox.bytes()

@@ -182,6 +182,11 @@ impl Runner {
         &self.durable
     }
 
+    /// Whether a controller has welcomed it, on a socket that is still open.
+    pub fn is_connected(&self) -> bool {
+        matches!(self.link, Link::Open(_))
+    }
+
     /// An ACK is never worth a write of its own: losing it costs only a replay.
     pub fn take_records(&mut self) -> Vec<Record> {
         if !self.unstored.is_empty() {
@@ -275,7 +280,7 @@ impl Runner {
 
     /// A receipt names the lease's expiry, so that must stand still during a warm transition.
     fn may_renew(&self) -> bool {
-        matches!(self.link, Link::Open(_)) && self.ending.is_none() && !self.is_moving()
+        self.is_connected() && self.ending.is_none() && !self.is_moving()
     }
 
     fn window(&self) -> u64 {

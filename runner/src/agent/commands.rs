@@ -114,7 +114,7 @@ impl Agent {
                 environment: self.environment.clone(),
                 reports: sender,
             };
-            let provider = Kind::of(&setup.provider)?.launch(launch).await?;
+            let provider = (self.launcher)(launch).await?;
             setup.provider.provider_session_id = Some(provider.session_id().to_owned());
             (self.live, self.unsaved) = (Some(Live { provider, reports }), true);
             self.events.push(Draft::new(event_type, &self.session()));

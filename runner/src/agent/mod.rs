@@ -17,7 +17,7 @@ use tokio::sync::mpsc::{self, error::TryRecvError};
 
 use self::turn::Turn;
 use crate::Error;
-use crate::provider::{Environment, Provider, ProviderError, Report};
+use crate::provider::{Environment, Launcher, Provider, ProviderError, Report};
 
 /// What a relaunched Runner needs to know of its agent.
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -66,6 +66,7 @@ enum Failure {
 
 pub struct Agent {
     environment: Environment,
+    launcher: Launcher,
     setup: Option<Setup>,
     live: Option<Live>,
     turn: Option<Turn>,
@@ -78,11 +79,16 @@ pub struct Agent {
 
 impl Agent {
     /// The provider ended with the last process, so a turn that was under way has failed.
-    pub fn restore(durable: &Durable, environment: Environment) -> Result<Self, Error> {
+    pub fn restore(
+        durable: &Durable,
+        environment: Environment,
+        launcher: Launcher,
+    ) -> Result<Self, Error> {
         let saved = durable.agent().map(|json| serde_json::from_str(json.get())).transpose();
         let saved: Saved = saved.map_err(|_| Error::AgentState)?.unwrap_or_default();
         let mut agent = Self {
             environment,
+            launcher,
             setup: saved.setup,
             live: None,
             turn: None,
