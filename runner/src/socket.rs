@@ -34,6 +34,8 @@ impl Socket {
     pub fn dial(url: String) -> Self {
         let limit = Some(MAX_FRAME_BYTES);
         let config = WebSocketConfig::default().max_message_size(limit).max_frame_size(limit);
+        // Each read first zeroes this much. A controller says little.
+        let config = config.read_buffer_size(4096);
         let no_delay = true;
         let connect = connect_async_with_config(url, Some(config), no_delay);
         Self::Dialling(connect.map(|connected| Ok(connected?.0)).boxed())
