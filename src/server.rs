@@ -94,7 +94,8 @@ async fn open_store(settings: &ServerSettings) -> Result<Store, OpenError> {
     let began = Instant::now();
     loop {
         let url = settings.database_url.expose();
-        match Store::open(url, &settings.keys, StoreOptions::default()).await {
+        let options = StoreOptions { schema: settings.schema.clone(), ..StoreOptions::default() };
+        match Store::open(url, &settings.keys, options).await {
             Err(error) if error.is_transient() && began.elapsed() < DATABASE_PATIENCE => {
                 tracing::warn!(%error, "waiting for the database");
                 tokio::time::sleep(Duration::from_secs(1)).await;

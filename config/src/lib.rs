@@ -16,7 +16,7 @@ pub use error::ConfigError;
 pub use file::{Config, Timing};
 pub use keys::{MasterKey, parse_keys};
 pub use name::{InvalidName, Name};
-pub use server::{DEFAULT_LISTEN, ServerSettings};
+pub use server::{DEFAULT_LISTEN, DEFAULT_SCHEMA, ServerSettings};
 pub use tool::{Effect, Tool};
 pub use value::Secret;
 

@@ -3,11 +3,14 @@ use url::Url;
 use crate::{ConfigError, MasterKey, Secret, Variables, parse_keys};
 
 pub const DEFAULT_LISTEN: &str = "127.0.0.1:7420";
+pub const DEFAULT_SCHEMA: &str = "holdover";
 
 /// What a server takes from its environment.
 #[derive(Debug, Clone)]
 pub struct ServerSettings {
     pub database_url: Secret,
+    /// The Postgres schema that holds everything.
+    pub schema: String,
     /// At least one. The database says which of them wraps new data keys.
     pub keys: Vec<MasterKey>,
     pub operator_token: Secret,
@@ -58,6 +61,7 @@ impl ServerSettings {
         };
         Ok(Self {
             database_url: database_url.into(),
+            schema: get("HOLDOVER_SCHEMA").unwrap_or_else(|| DEFAULT_SCHEMA.into()),
             keys,
             operator_token: operator_token.into(),
             listen,

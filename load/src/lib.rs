@@ -5,10 +5,13 @@
 
 pub mod database;
 pub mod latency;
+mod live;
 pub mod meter;
+pub mod orphans;
 pub mod process;
 pub mod progress;
 pub mod report;
+pub mod server;
 
 use std::fs;
 use std::path::PathBuf;
@@ -18,6 +21,7 @@ use clap::{Args, Subcommand};
 use tokio_util::sync::CancellationToken;
 
 use database::Database;
+pub use live::app_server;
 use progress::Progress;
 pub use report::Report;
 
@@ -44,11 +48,22 @@ pub struct Load {
 }
 
 #[derive(Debug, Subcommand)]
-enum Scenario {}
+enum Scenario {
+    /// Kill the server that has every run, and time its peer's takeover
+    Failover(live::Failover),
+    /// Replace servers one by one, while agents speak and clients call
+    Deploy(live::Deploy),
+    /// Stream text through one server, and time the built-in Runner
+    Stream(live::Stream),
+}
 
 impl Scenario {
-    async fn run(&self, _bench: &Bench) -> Result<Report> {
-        match *self {}
+    async fn run(&self, bench: &Bench) -> Result<Report> {
+        match self {
+            Self::Failover(scenario) => scenario.run(bench).await,
+            Self::Deploy(scenario) => scenario.run(bench).await,
+            Self::Stream(scenario) => scenario.run(bench).await,
+        }
     }
 }
 

@@ -30,7 +30,7 @@ impl Process {
         };
         let mut total = precise(self.pid)?;
         if self.with_children {
-            total += self.children().into_iter().filter_map(precise).sum();
+            total += self.children().into_iter().filter_map(precise).sum::<Duration>();
             let stat = process::Process::new(self.pid).ok()?.stat().ok()?;
             let ticks = (stat.cutime + stat.cstime) as f64;
             total += Duration::from_secs_f64(ticks / procfs::ticks_per_second() as f64);

@@ -78,6 +78,7 @@ impl Dev {
         // Nothing comes from the environment, which may describe a production server.
         let settings = ServerSettings {
             database_url: postgres.url().into(),
+            schema: holdover_config::DEFAULT_SCHEMA.into(),
             keys,
             operator_token: token.into(),
             listen: self.listen,
@@ -97,7 +98,9 @@ async fn serve_until(
     config_file: &Path,
     token_file: &Path,
 ) -> Result<()> {
-    let Some(server) = serve::start(settings, config.clone(), stop).await? else { return Ok(()) };
+    let Some(server) = serve::start(settings, config.clone(), Vec::new(), stop).await? else {
+        return Ok(());
+    };
     let greeted = greeting(&server, &config, config_file, token_file).map(|greeting| {
         // A server has no need of a reader.
         let _ = terminal::print(&greeting);

@@ -45,6 +45,9 @@ enum Command {
     Keygen(keygen::Keygen),
     /// Simulate load, and report what it costs
     Load(holdover_load::Load),
+    /// The agent that `load stream` puts under Paperclip's Runner
+    #[command(hide = true)]
+    LoadAgent,
     /// Run the built-in Runner (a server does this itself)
     Runner(Box<holdover_runner::Options>),
     /// Start a run and follow its output
@@ -130,6 +133,7 @@ impl Command {
             Self::Serve(command) => command.run(),
             Self::Keygen(command) => command.run(),
             Self::Load(command) => load::run(&command),
+            Self::LoadAgent => holdover_load::app_server::serve().map(|()| Exit::Success),
             Self::Runner(options) => {
                 runtime()?.block_on(holdover_runner::run(*options))?;
                 Ok(Exit::Success)

@@ -5,14 +5,12 @@ use anyhow::{Context, Result, bail};
 use clap::Args;
 use holdover::{Server, StartError};
 use holdover_config::{Config, ConfigError, ServerSettings, process_variable};
+use holdover_load::server::LISTENING;
 use nix::sys::prctl;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio_util::sync::CancellationToken;
 
 use super::{Exit, signals, terminal};
-
-/// What precedes the URL in the one line that `serve` prints on stdout.
-pub const LISTENING: &str = "Listening on ";
 
 /// How long a start-up may go on after a request to stop.
 const START_GRACE: Duration = Duration::from_secs(3);
@@ -22,6 +20,9 @@ pub struct Serve {
     /// The file that names the agents and their tools
     #[arg(long, env = "HOLDOVER_CONFIG", value_name = "FILE", default_value = "holdover.toml")]
     config: PathBuf,
+    /// Start the built-in Runner with this command, which gets its flags [default: holdover runner]
+    #[arg(last = true, value_name = "RUNNER")]
+    runner: Vec<String>,
 }
 
 impl Serve {
@@ -30,7 +31,7 @@ impl Serve {
         actix::System::new().block_on(async {
             let stop = signals::stop_requests()?;
             let settings = ServerSettings::from_variables(&process_variable)?;
-            if let Some(server) = start(settings, load(&self.config)?, &stop).await? {
+            if let Some(server) = start(settings, load(&self.config)?, self.runner, &stop).await? {
                 // A server has no need of a reader.
                 let _ = terminal::say(format_args!("{LISTENING}{}", address(&server)));
                 stop.cancelled().await;
@@ -65,9 +66,11 @@ pub fn load(path: &Path) -> Result<Config> {
 pub async fn start(
     settings: ServerSettings,
     config: Config,
+    runner: Vec<String>,
     stop: &CancellationToken,
 ) -> Result<Option<Server>> {
-    let starting = Server::start(settings, config, vec![program()?, "runner".into()]);
+    let runner = if runner.is_empty() { vec![program()?, "runner".into()] } else { runner };
+    let starting = Server::start(settings, config, runner);
     let given_up = async {
         stop.cancelled().await;
         // A start-up that is about to finish may have claimed runs, and should hand them back.

@@ -2,7 +2,7 @@ use std::ops::Deref;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use holdover_config::MasterKey;
+use holdover_config::{DEFAULT_SCHEMA, MasterKey};
 use parking_lot::RwLock;
 
 use crate::connect::Target;
@@ -20,7 +20,7 @@ pub struct StoreOptions {
 
 impl Default for StoreOptions {
     fn default() -> Self {
-        Self { schema: "holdover".into(), checkpoint_connections: 3 }
+        Self { schema: DEFAULT_SCHEMA.into(), checkpoint_connections: 3 }
     }
 }
 

@@ -1,7 +1,6 @@
 //! `holdover demo`: a run outlives its server, in front of the user.
 
 mod evidence;
-mod orphans;
 mod relay;
 mod stage;
 
@@ -12,11 +11,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use clap::builder::styling::{AnsiColor, Style};
+use holdover_load::orphans::Orphans;
 use serde_json::{Value, json};
 use tokio::signal::unix::{SignalKind, signal};
 
 use self::evidence::{Evidence, Sighting};
-use self::orphans::Orphans;
 use self::stage::Stage;
 use super::events::{Event, Events};
 use super::output::text;
@@ -72,7 +71,10 @@ async fn show(dir: &Path) -> Result<Exit> {
     print("Starting a private Postgres, two servers and a load balancer…\n")?;
     let mut stage = Stage::set(dir).await?;
     for server in &stage.servers {
-        paint(DIM, &format!("  {}  pid {}  {}\n", server.name, server.pid(), server.url))?;
+        paint(
+            DIM,
+            &format!("  {}  pid {}  {}\n", server.name, server.process.pid(), server.process.url()),
+        )?;
     }
     print("\nA scripted agent starts to answer:\n\n")?;
     let watched = tokio::time::timeout(TIME_LIMIT, watch(&mut stage)).await;
@@ -120,8 +122,8 @@ async fn watch(stage: &mut Stage) -> Result<Evidence> {
             let owner = stage.server(&before.owner)?;
             evidence.kill = Some((Instant::now(), owner.name));
             evidence.before = Some(before);
-            owner.kill()?;
-            page.interject(BAD, &format!("kill -9 {} ({})", owner.pid(), owner.name))?;
+            owner.process.kill()?;
+            page.interject(BAD, &format!("kill -9 {} ({})", owner.process.pid(), owner.name))?;
         } else if evidence.takeover.is_some() && evidence.after.is_none() {
             evidence.after = Some(look().await?);
             stage.open_gate(GATE)?;

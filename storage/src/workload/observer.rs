@@ -30,7 +30,7 @@ pub struct Counters {
 }
 
 pub struct Observer {
-    client: Client,
+    pub(super) client: Client,
 }
 
 impl Observer {

@@ -1,4 +1,4 @@
-//! Runners are made to outlive their servers, so the demo must end its own.
+//! Runners are made to outlive their servers, so whoever starts a server for a while must end them.
 
 use anyhow::{Context, Result};
 use nix::sys::prctl;
@@ -17,7 +17,7 @@ pub struct Orphans {
 
 impl Orphans {
     pub fn adopt() -> Result<Self> {
-        prctl::set_child_subreaper(true).context("cannot keep track of the demo's processes")?;
+        prctl::set_child_subreaper(true).context("cannot keep track of child processes")?;
         Ok(Self { inherited: detached_children() })
     }
 }
@@ -40,7 +40,7 @@ impl Drop for Orphans {
     }
 }
 
-/// All that the demo starts is in a session other than ours.
+/// Every server and Runner is in a session other than ours.
 fn detached_children() -> Vec<Pid> {
     let (us, session) = (Pid::this().as_raw(), getsid(None).map(Pid::as_raw));
     let processes = procfs::process::all_processes().into_iter().flatten();

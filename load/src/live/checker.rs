@@ -1,0 +1,181 @@
+//! Counts events that were lost, repeated or acknowledged before they were committed.
+//!
+//! It takes nothing on a server's word. What was said and what was acknowledged come from the
+//! Runner's side, what is committed comes from the tables, and each word carries its number.
+
+use std::collections::VecDeque;
+
+use holdover_storage::workload::Committed;
+
+use crate::report::{Arm, Bound, Gate, Unit};
+
+/// The text of an agent's delta. The scripted agent's `say` has the same.
+pub fn word(number: usize) -> String {
+    format!("w{number} ")
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Faults {
+    pub lost: usize,
+    pub repeated: usize,
+    /// Out of order, or never said.
+    pub misplaced: usize,
+    pub premature: usize,
+}
+
+impl std::ops::AddAssign for Faults {
+    fn add_assign(&mut self, other: Self) {
+        self.lost += other.lost;
+        self.repeated += other.repeated;
+        self.misplaced += other.misplaced;
+        self.premature += other.premature;
+    }
+}
+
+impl Faults {
+    /// Adds the counts to `arm`, and gives their gates.
+    pub fn judge(self, arm: &mut Arm) -> [Gate; 4] {
+        [
+            ("events_lost", self.lost),
+            ("events_repeated", self.repeated),
+            ("events_misplaced", self.misplaced),
+            ("events_acknowledged_early", self.premature),
+        ]
+        .map(|(key, count)| {
+            arm.metric(key, count as f64, Unit::Count);
+            arm.gate(key, Bound::Exactly, 0.0)
+        })
+    }
+}
+
+/// What one reader, a viewer or a transcript, has got of one agent's words.
+#[derive(Debug)]
+pub struct Reader {
+    seen: Vec<bool>,
+    /// One past the highest word so far.
+    reached: usize,
+    unfinished: String,
+    faults: Faults,
+}
+
+impl Reader {
+    pub fn expecting(words: usize) -> Self {
+        let seen = vec![false; words];
+        Self { seen, reached: 0, unfinished: String::new(), faults: Faults::default() }
+    }
+
+    /// Text may be cut anywhere.
+    pub fn read(&mut self, text: &str) {
+        let text = std::mem::take(&mut self.unfinished) + text;
+        let mut words = text.split(' ');
+        self.unfinished = words.next_back().unwrap_or_default().into();
+        for word in words {
+            let number = word.strip_prefix('w').and_then(|number| number.parse::<usize>().ok());
+            match number.filter(|number| *number < self.seen.len()) {
+                Some(number) if self.seen[number] => self.faults.repeated += 1,
+                Some(number) => {
+                    self.seen[number] = true;
+                    self.faults.misplaced += usize::from(number < self.reached);
+                    self.reached = self.reached.max(number + 1);
+                }
+                None => self.faults.misplaced += 1,
+            }
+        }
+    }
+
+    pub fn reached(&self) -> usize {
+        self.reached
+    }
+
+    /// `said` may be fewer words than were expected.
+    pub fn faults(&self, said: usize) -> Faults {
+        let (due, undue) = self.seen.split_at(said.min(self.seen.len()));
+        let invented = undue.iter().filter(|seen| **seen).count();
+        Faults {
+            lost: said - due.iter().filter(|seen| **seen).count(),
+            misplaced: self.faults.misplaced + invented + usize::from(!self.unfinished.is_empty()),
+            ..self.faults
+        }
+    }
+}
+
+/// One Runner's events, each kept until its ACK has been held against the tables.
+#[derive(Debug, Default)]
+pub struct Receipts {
+    /// How many events have been checked.
+    audited: u64,
+    /// For each later event, the bytes of text up to its end.
+    text_ends: VecDeque<i64>,
+    text: i64,
+}
+
+impl Receipts {
+    pub fn emitted(&mut self, text_bytes: usize) {
+        self.text += text_bytes as i64;
+        self.text_ends.push_back(self.text);
+    }
+
+    pub fn last(&self) -> u64 {
+        self.audited + self.text_ends.len() as u64
+    }
+
+    pub fn audited(&self) -> u64 {
+        self.audited
+    }
+
+    /// How many events up to `acked` are not committed. `committed` must have been read after that
+    /// ACK came.
+    pub fn audit(&mut self, acked: u64, committed: Committed) -> usize {
+        let mut premature = 0;
+        while self.audited < acked
+            && let Some(text_end) = self.text_ends.pop_front()
+        {
+            self.audited += 1;
+            let stored = self.audited.cast_signed() <= committed.source_seq;
+            premature += usize::from(!stored || text_end > committed.text);
+        }
+        premature
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn faults(said: usize, pieces: &[&str]) -> Faults {
+        let mut reader = Reader::expecting(said + 1);
+        pieces.iter().for_each(|piece| reader.read(piece));
+        reader.faults(said)
+    }
+
+    #[test]
+    fn each_fault_in_a_text_is_counted_as_what_it_is() {
+        let none = Faults::default();
+        assert_eq!(faults(3, &["w0 w", "1", " w2 "]), none);
+        assert_eq!(faults(4, &["w0 w2 "]), Faults { lost: 2, ..none });
+        assert_eq!(faults(3, &["w0 w1 ", "w0 w1 w2 "]), Faults { repeated: 2, ..none });
+        assert_eq!(faults(3, &["w0 w2 w1 "]), Faults { misplaced: 1, ..none });
+        assert_eq!(faults(1, &["w0 w1 w9 x w"]), Faults { misplaced: 4, ..none });
+    }
+
+    #[test]
+    fn an_ack_is_early_if_the_head_or_the_log_lacks_its_event() {
+        let audit = |acked, source_seq, text| {
+            let mut receipts = Receipts::default();
+            [0, 3, 3, 3].into_iter().for_each(|bytes| receipts.emitted(bytes));
+            let early = receipts.audit(acked, Committed { source_seq, text });
+            assert_eq!(receipts.audit(acked, Committed::default()), 0, "each is counted once");
+            early
+        };
+        assert_eq!(audit(3, 3, 6), 0);
+        assert_eq!(audit(3, 4, 9), 0);
+        assert_eq!(audit(4, 2, 9), 2);
+        assert_eq!(audit(4, 4, 6), 1);
+    }
+
+    #[test]
+    fn one_fault_fails_its_gate() {
+        let gates = Faults { premature: 1, ..Faults::default() }.judge(&mut Arm::new("a", "a"));
+        assert_eq!(gates.map(|gate| gate.passed), [true, true, true, false].map(Some));
+    }
+}
