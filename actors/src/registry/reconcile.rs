@@ -86,7 +86,10 @@ fn standing(peer: &Peer, locks_settled: bool, second_sign: bool) -> Standing {
 impl Registry {
     pub(super) fn audit(&mut self, ctx: &mut Context<Self>) {
         self.reconciler.audit = true;
-        self.reconcile(ctx);
+        // A pass that fails asks for an audit itself, which must not cut its backoff short.
+        if self.reconciler.backoff.is_none() || self.reconciler.running {
+            self.reconcile(ctx);
+        }
     }
 
     pub(super) fn reconcile(&mut self, ctx: &mut Context<Self>) {
@@ -113,7 +116,10 @@ impl Registry {
                     findings
                 }
                 Err(error) => {
-                    tracing::debug!(%error, "reconciling failed");
+                    if !error.is_transient() {
+                        tracing::warn!(%error, "reconciling failed");
+                    }
+                    registry.reconciler.again = false;
                     let unowned_since = registry.reconciler.unowned_since;
                     Findings {
                         stuck: true,
