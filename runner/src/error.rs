@@ -17,6 +17,8 @@ pub enum Error {
     Disk { path: PathBuf, cause: io::Error },
     #[error("{0} is not in a format that this release reads")]
     Format(PathBuf),
+    #[error("{path} is in a newer format, which needs Holdover {release} or later")]
+    Newer { path: PathBuf, release: String },
     #[error("{path} is damaged at line {line}")]
     Damaged { path: PathBuf, line: usize },
     #[error("the stored state of the agent cannot be read")]

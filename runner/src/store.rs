@@ -82,7 +82,7 @@ fn rewrite(dir: &Path, state: &Durable) -> Result<(File, u64, u64), Error> {
 
 fn replay(path: &Path, content: &[u8]) -> Result<Durable, Error> {
     let damaged = |line| Error::Damaged { path: path.into(), line };
-    let body = content.strip_prefix(FORMAT).ok_or_else(|| Error::Format(path.into()))?;
+    let body = content.strip_prefix(FORMAT).ok_or_else(|| unsupported(path, content))?;
     let mut lines = body.split_inclusive(|byte| *byte == b'\n').map(verify).zip(2..).peekable();
     let state = lines.next().and_then(|(json, _)| serde_json::from_slice(json?).ok());
     let mut state: Durable = state.ok_or_else(|| damaged(2))?;
@@ -97,6 +97,15 @@ fn replay(path: &Path, content: &[u8]) -> Result<Durable, Error> {
         }
     }
     Ok(state)
+}
+
+/// Every later format names its first release: `holdover-runner VERSION RELEASE`.
+fn unsupported(path: &Path, content: &[u8]) -> Error {
+    let line = content.split(|byte| *byte == b'\n').next().unwrap_or_default();
+    match line.escape_ascii().to_string().split(' ').collect::<Vec<_>>()[..] {
+        ["holdover-runner", _, release] => Error::Newer { path: path.into(), release: release.into() },
+        _ => Error::Format(path.into()),
+    }
 }
 
 fn encode(value: &impl Serialize) -> Vec<u8> {

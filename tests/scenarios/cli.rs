@@ -11,7 +11,7 @@ use self::job::{Finished, Job, assert_contains};
 use crate::harness::*;
 
 /// A shell whose variables point at a world's load balancer.
-struct Shell<'a>(&'a World);
+pub struct Shell<'a>(pub &'a World);
 
 impl Shell<'_> {
     fn command(&self, arguments: &[&str]) -> Command {
@@ -25,7 +25,7 @@ impl Shell<'_> {
         Job::start(&mut self.command(arguments))
     }
 
-    async fn run(&self, arguments: &[&str]) -> Finished {
+    pub async fn run(&self, arguments: &[&str]) -> Finished {
         self.start(arguments).finished().await
     }
 

@@ -142,8 +142,12 @@ impl Database {
 
     /// All of the database, as `pg_dump` writes it.
     pub async fn dump(&self) -> String {
+        self.dump_with(&[]).await
+    }
+
+    pub async fn dump_with(&self, flags: &[&str]) -> String {
         let mut pg_dump = tokio::process::Command::new(self.postgres.bin_dir().join("pg_dump"));
-        let output = pg_dump.arg(self.url()).output().await.unwrap();
+        let output = pg_dump.args(flags).arg(self.url()).output().await.unwrap();
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
         let dump = String::from_utf8(output.stdout).unwrap();
         // These lines have a random key.
