@@ -14,6 +14,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
+use crate::arrivals::Arrivals;
 use crate::backoff::{Backoff, patiently};
 use crate::controller::Node;
 use crate::environment::Place;
@@ -34,6 +35,7 @@ pub(crate) struct Boot {
     pub lease: Lease,
     pub writer: Addr<Writer>,
     pub registry: Addr<Registry>,
+    pub arrivals: Arrivals,
     /// Lets an HTTP worker find a run without asking the registry.
     pub runs: DashMap<RunId, RunHandle>,
     /// Held shared from a claim until its actors exist. Whoever holds it alone sees every run of
@@ -68,6 +70,7 @@ impl Boot {
         let (id, lease) = (ServerId::generate(), Lease::default());
         let (registry, registry_context) = mailbox::<Registry>();
         let (writer, writer_context) = mailbox::<Writer>();
+        let (arrivals, clerk) = Arrivals::new();
         let listener = registry.clone();
         let keeper = Keeper {
             lease: lease.clone(),
@@ -86,6 +89,7 @@ impl Boot {
             lease: lease.clone(),
             writer,
             registry,
+            arrivals,
             runs: DashMap::new(),
             claiming: RwLock::new(()),
             wakes: AtomicU64::new(0),
@@ -97,6 +101,7 @@ impl Boot {
         let registry = watched(registry_context.into_future(Registry::new(boot.clone())));
         let writer =
             watched(writer_context.into_future(Writer::new(node.store.clone(), id, lease)));
+        let clerk = watched(clerk.serve(boot.clone()));
         let end_runs = boot.ended.clone().drop_guard();
         let life = async move {
             let _end_runs = end_runs;
@@ -104,6 +109,7 @@ impl Boot {
                 reason = keeper => reason.unwrap_or("its lease actor failed"),
                 _ = registry => "its registry failed",
                 _ = writer => "its checkpoint writer failed",
+                _ = clerk => "its batching of arrivals failed",
             }
         };
         Ok((boot, life))
@@ -129,8 +135,14 @@ impl Boot {
 
     /// Claims one run if it has no owner and is first in line, and says whether it did.
     pub async fn claim(self: &Arc<Self>, run: RunId) -> Result<bool, StorageError> {
-        let Some(claiming) = self.begin_claiming().await? else { return Ok(false) };
-        Ok(self.drive(&claiming.busy, self.node.store.claim(self.id, &[run])).await? > 0)
+        Ok(self.claim_all(&[run]).await? > 0)
+    }
+
+    /// The same for as many of `runs` as there is room for. Gives how many it claimed.
+    pub async fn claim_all(self: &Arc<Self>, runs: &[RunId]) -> Result<usize, StorageError> {
+        let Some(claiming) = self.begin_claiming().await? else { return Ok(0) };
+        let runs = &runs[..runs.len().min(self.room())];
+        self.drive(&claiming.busy, self.node.store.claim(self.id, runs)).await
     }
 
     /// Starts an actor for each run that `claim` takes, and gives their number.

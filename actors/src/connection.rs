@@ -11,7 +11,7 @@ use holdover_protocol::credential::nonce;
 use holdover_protocol::handshake::{Challenged, CredentialKind, Grant, Hello};
 use holdover_protocol::message::{Binding, Codec, ToRunner};
 use holdover_protocol::{MAX_FRAME_BYTES, ProtocolError};
-use holdover_storage::{Notice, RunId, ServerId, StorageError};
+use holdover_storage::{RunId, ServerId, StorageError};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio::time::timeout;
 
@@ -132,7 +132,7 @@ async fn find_grant(
                 (dialled, Some(boot.id), asked.unwrap_or(Admission::NotYet))
             }
             None => {
-                let head = boot.node.store.peek_active(dialled).await?;
+                let head = boot.arrivals.peeks.ask(dialled).await?;
                 let head = head.ok_or(ProtocolError::Credential)?;
                 let state = open_state(&head).map_err(StorageError::from)?;
                 (head.run, head.owner, state.core.admit(hello, now()))
@@ -164,17 +164,15 @@ async fn acquire(
         if let Some(handle) = boot.handle(run) {
             return Ok(handle);
         }
-        // On a task of its own: given up half way, it would leave a run claimed and not driven.
-        let claimer = boot.clone();
-        let claim = boot.node.runtime.spawn(async move { claimer.claim(run).await });
-        if claim.await.map_err(|_| Ended::Closed)?? {
-            continue;
+        boot.arrivals.claims.ask(run).await?;
+        if let Some(handle) = boot.handle(run) {
+            return Ok(handle);
         }
         // Again now and then: the run may have changed hands since it was looked up.
         if tries % 4 == 0 {
             let peer = owner.filter(|owner| *owner != boot.id);
             boot.registry.do_send(peer.map_or(Event::Reconcile, Event::Suspect));
-            boot.node.store.notify(Notice::Release { run, asker: boot.id }).await?;
+            boot.arrivals.releases.ask(run).await?;
         }
         let _ = timeout(backoff.pause(), peer_gone.changed()).await;
     }

@@ -10,6 +10,7 @@
 //!
 //! [`Controller`] supervises them, and is all that the HTTP layer sees.
 
+mod arrivals;
 mod backoff;
 mod boot;
 mod connection;

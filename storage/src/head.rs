@@ -115,13 +115,26 @@ impl Store {
     /// Reads the checkpoint of the run that is first in line on `run`'s task. That one has the
     /// task's Runner, even while the Runner still dials under an earlier run's name.
     pub async fn peek_active(&self, run: RunId) -> Result<Option<Head>, StorageError> {
-        let sql = select_heads!(
-            "NOT (h.parked OR h.abandoned) AND h.run = (
-                SELECT run FROM heads WHERE task = (SELECT task FROM runs WHERE id = $1)
-                ORDER BY number LIMIT 1
-            )"
+        Ok(self.peek_all_active(&[run]).await?.pop().map(|(_, head)| head))
+    }
+
+    /// The same for several, each with the run that was asked for.
+    pub async fn peek_all_active(
+        &self,
+        runs: &[RunId],
+    ) -> Result<Vec<(RunId, Head)>, StorageError> {
+        let sql = concat!(
+            "SELECT asked, head.* FROM unnest($1::uuid[]) asked, LATERAL (",
+            select_heads!(
+                "NOT (h.parked OR h.abandoned) AND h.run = (
+                    SELECT run FROM heads WHERE task = (SELECT task FROM runs WHERE id = asked)
+                    ORDER BY number LIMIT 1
+                )"
+            ),
+            " OFFSET 0) head"
         );
-        Ok(self.requests.map(sql, &[&run], |row| self.head_in(row)).await?.pop())
+        let read = |row: &Row| Ok((row.try_get("asked")?, self.head_in(row)?));
+        self.requests.map(sql, &[&runs], read).await
     }
 
     pub async fn inboxes(&self, runs: &[RunId]) -> Result<Vec<(RunId, Inbox)>, StorageError> {

@@ -58,7 +58,15 @@ pub(crate) use wake;
 
 impl Store {
     pub async fn notify(&self, notice: Notice) -> Result<(), StorageError> {
-        let sql = "SELECT pg_notify(current_schema(), $1)";
-        self.requests.query(sql, &[&notice.payload()]).await.map(drop)
+        self.notify_all([notice]).await
+    }
+
+    pub async fn notify_all(
+        &self,
+        notices: impl IntoIterator<Item = Notice>,
+    ) -> Result<(), StorageError> {
+        let sql = "SELECT pg_notify(current_schema(), payload) FROM unnest($1::text[]) payload";
+        let payloads: Vec<_> = notices.into_iter().map(|notice| notice.payload()).collect();
+        self.requests.query(sql, &[&payloads]).await.map(drop)
     }
 }
