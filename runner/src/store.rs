@@ -103,7 +103,9 @@ fn replay(path: &Path, content: &[u8]) -> Result<Durable, Error> {
 fn unsupported(path: &Path, content: &[u8]) -> Error {
     let line = content.split(|byte| *byte == b'\n').next().unwrap_or_default();
     match line.escape_ascii().to_string().split(' ').collect::<Vec<_>>()[..] {
-        ["holdover-runner", _, release] => Error::Newer { path: path.into(), release: release.into() },
+        ["holdover-runner", _, release] => {
+            Error::Newer { path: path.into(), release: release.into() }
+        }
         _ => Error::Format(path.into()),
     }
 }
