@@ -140,7 +140,9 @@ impl Machine {
             cursors: self.cursors,
             snapshot: snapshot(&state.core)
                 .filter(|new| Some(new) != snapshot(&self.written.state.core).as_ref()),
-            state: (state != self.written.state).then(|| state.clone()),
+            // A new run's state is not stored yet, and a checkpoint without one counts as damaged.
+            state: (state != self.written.state || state == State::default())
+                .then(|| state.clone()),
             view: view.then(|| (self.status, self.summary.clone(), outcome)),
             added_parts,
             removed_parts,
