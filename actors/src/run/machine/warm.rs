@@ -134,8 +134,9 @@ impl Machine {
         if let Some(link) = self.link.as_mut().filter(|link| ours && link.mode == Mode::Activating)
         {
             link.mode = Mode::Open;
-            self.send(ToRunner::WarmTransitionActivatedAck(activation));
-            self.send(ToRunner::Ping);
+            // The receipt is committed, and the turn's first commit waits for the pong.
+            let replies = [ToRunner::WarmTransitionActivatedAck(activation), ToRunner::Ping];
+            self.gate.ready.extend(replies.map(|reply| Effect::Send(link.id, reply)));
         }
     }
 }

@@ -1,4 +1,5 @@
 mod bench;
+mod follow_up;
 
 use holdover_protocol::command::CommandType;
 use holdover_storage::Status;
