@@ -140,21 +140,27 @@ fn waiting_on(record: &RunRecord) -> Option<Waiting> {
         deadline,
         remedy: remedy.into(),
     };
-    Some(match (&record.summary.hold, record.behind, &record.owner) {
+    // What keeps the run that is first in line keeps those behind it. That one may have finished,
+    // and then says nothing itself.
+    let (hold, owner) = match &record.behind {
+        Some(ahead) => (ahead.hold.as_ref(), &ahead.owner),
+        None => (record.summary.hold.as_ref().filter(|_| record.parked), &record.owner),
+    };
+    Some(match (hold, &record.behind, owner) {
         _ if record.status.is_final() => return None,
-        (Some(hold), ..) if record.parked => waiting("operator", hold.since, None, &hold.remedy),
-        (_, Some(earlier), _) => {
-            let remedy = format!("Its task's earlier run comes first: holdover why {earlier}");
+        (Some(hold), ..) => waiting("operator", hold.since, None, &hold.remedy),
+        (_, _, Some(owner)) if owner.silent => {
+            let remedy = "Its server has stopped renewing. A peer takes over when the lease ends, \
+                          or at once if that server is killed.";
+            waiting("owner", owner.renewed_at, Some(owner.expires_at), remedy)
+        }
+        (_, Some(ahead), _) => {
+            let remedy = format!("Its task's earlier run comes first: holdover why {}", ahead.run);
             waiting("queue", record.created_at, None, &remedy)
         }
         (_, _, None) => {
             let remedy = "A ready server claims it. If there is none, start one or end a drain.";
             waiting("owner", since, None, remedy)
-        }
-        (_, _, Some(owner)) if owner.silent => {
-            let remedy = "Its server has stopped renewing. A peer takes over when the lease ends, \
-                          or at once if that server is killed.";
-            waiting("owner", owner.renewed_at, Some(owner.expires_at), remedy)
         }
         _ if said.is_none() && record.paused => waiting("pause", since, None, PAUSE_REMEDY),
         _ => {

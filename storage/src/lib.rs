@@ -43,7 +43,7 @@ pub use ids::{
 pub use lock::LockSession;
 pub use log::Position;
 pub use notice::Notice;
-pub use runs::{Owner, RunFilter, RunRecord, StatusFilter, UsageReceipt};
+pub use runs::{Behind, Owner, RunFilter, RunRecord, StatusFilter, UsageReceipt};
 pub use seal::{Keyring, RunKey, Slot};
 pub use servers::{Peer, ServerRecord};
 pub use sessions::Candidate;

@@ -6,8 +6,8 @@ use tokio_postgres::Row;
 
 use crate::stops::stop_in;
 use crate::{
-    Counts, Generation, RecordError, RunId, RunKey, ServerId, SessionId, Status, StorageError,
-    Store, Summary,
+    Counts, Generation, Hold, RecordError, RunId, RunKey, ServerId, SessionId, Status,
+    StorageError, Store, Summary,
 };
 
 #[derive(Debug, Clone)]
@@ -26,13 +26,21 @@ pub struct RunRecord {
     pub parked: bool,
     /// Unfinished, and under a pause.
     pub paused: bool,
-    /// The run that is first in line on the task, if that is an earlier one.
-    pub behind: Option<RunId>,
+    pub behind: Option<Behind>,
     pub key: Result<RunKey, RecordError>,
     pub request: Vec<u8>,
     pub outcome: Option<Vec<u8>>,
     pub created_at: Timestamp,
     pub finished_at: Option<Timestamp>,
+}
+
+/// The run that is first in line on a task, as a later one sees it.
+#[derive(Debug, Clone)]
+pub struct Behind {
+    pub run: RunId,
+    pub owner: Option<Owner>,
+    /// If it has finished, and is held all the same.
+    pub hold: Option<Hold>,
 }
 
 #[derive(Debug, Clone)]
@@ -125,8 +133,9 @@ impl Store {
                  coalesce(h.generation, r.generation) AS generation,
                  coalesce(h.parked, false) AS parked,
                  r.finished_at IS NULL AND is_paused(r.company, r.agent) AS paused,
-                 (SELECT run FROM heads WHERE task = h.task AND number < h.number
-                  ORDER BY number LIMIT 1) AS behind,
+                 ahead.run AS behind,
+                 (SELECT summary -> 'hold' FROM runs
+                  WHERE id = ahead.run AND ahead.parked AND finished_at IS NOT NULL) AS hold_ahead,
                  o.id AS owner, o.address, o.renewed_at, o.expires_at,
                  now() > o.renewed_at + (o.expires_at - o.renewed_at) / 2 AS silent,
                  stop.force, stop.requested_by, stop.reason, stop.requested_at,
@@ -134,7 +143,11 @@ impl Store {
              FROM (SELECT * FROM runs r WHERE {condition} ORDER BY r.id DESC LIMIT $1) r
              JOIN sessions s ON s.id = r.session
              LEFT JOIN heads h ON h.run = r.id
-             LEFT JOIN servers o ON o.id = h.owner
+             LEFT JOIN LATERAL (
+                 SELECT run, owner, parked FROM heads WHERE task = h.task AND number < h.number
+                 ORDER BY number LIMIT 1
+             ) ahead ON true
+             LEFT JOIN servers o ON o.id = coalesce(h.owner, ahead.owner)
              LEFT JOIN stops stop ON stop.run = r.id
              ORDER BY r.id DESC"
         );
@@ -174,6 +187,11 @@ impl Store {
                 silent: row.try_get("silent")?,
             })
         };
+        // A run that is behind another has no owner, so the one in its row is that other's.
+        let mut owner = row.try_get::<_, Option<_>>("owner")?.map(owner).transpose()?;
+        let hold = row.try_get::<_, Option<Json<_>>>("hold_ahead")?.map(|hold| hold.0);
+        let behind = row.try_get::<_, Option<_>>("behind")?;
+        let behind = behind.map(|run| Behind { run, owner: owner.take(), hold });
         Ok(RunRecord {
             id: row.try_get("run")?,
             company: row.try_get("company")?,
@@ -183,10 +201,10 @@ impl Store {
             status: row.try_get("status")?,
             summary,
             generation: row.try_get("generation")?,
-            owner: row.try_get::<_, Option<_>>("owner")?.map(owner).transpose()?,
+            owner,
             parked: row.try_get("parked")?,
             paused: row.try_get("paused")?,
-            behind: row.try_get("behind")?,
+            behind,
             key: self.keyring.run_key_in(row)?,
             request: row.try_get("request")?,
             outcome: row.try_get("outcome")?,
