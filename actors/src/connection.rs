@@ -11,7 +11,7 @@ use holdover_protocol::credential::nonce;
 use holdover_protocol::handshake::{Challenged, CredentialKind, Grant, Hello};
 use holdover_protocol::message::{Binding, Codec, ToRunner};
 use holdover_protocol::{MAX_FRAME_BYTES, ProtocolError};
-use holdover_storage::{RunId, ServerId, StorageError};
+use holdover_storage::{Head, RunId, ServerId, StorageError};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio::time::timeout;
 
@@ -48,8 +48,9 @@ pub struct Greeter {
 }
 
 impl Greeter {
-    /// Serves a Runner that has dialled for `run`, until the socket closes.
-    pub async fn serve(self, run: RunId, session: Session, stream: MessageStream) {
+    /// Serves a Runner that has dialled for `run`, until the socket closes. An imported Runner's
+    /// URL may name none.
+    pub async fn serve(self, run: Option<RunId>, session: Session, stream: MessageStream) {
         static LINKS: AtomicU64 = AtomicU64::new(0);
         let link = LinkId(LINKS.fetch_add(1, Ordering::Relaxed));
         let stream = stream.max_frame_size(MAX_FRAME_BYTES).aggregate_continuations();
@@ -60,7 +61,7 @@ impl Greeter {
         drop(self.permit);
         match greeted {
             Ok(connection) => connection.serve(&mut socket).await,
-            Err(reason) => tracing::debug!(%run, %reason, "a Runner was not let in"),
+            Err(reason) => tracing::debug!(?run, %reason, "a Runner was not let in"),
         }
         let _ = timeout(STEP, socket.session.close(None)).await;
     }
@@ -91,7 +92,7 @@ impl Socket {
     async fn greet(
         &mut self,
         boot: &Arc<Boot>,
-        run: RunId,
+        run: Option<RunId>,
         link: LinkId,
     ) -> Result<Connection, Ended> {
         let hello = Hello::decode(&step(self.read()).await?)?;
@@ -121,18 +122,18 @@ impl Socket {
 /// Finds the run that has this Runner, that run's owner, and the credential to challenge.
 async fn find_grant(
     boot: &Arc<Boot>,
-    dialled: RunId,
+    dialled: Option<RunId>,
     hello: &Hello,
 ) -> Result<(RunId, Option<ServerId>, Grant), Ended> {
     let mut backoff = Backoff::millis(2, 100);
     loop {
-        let (run, owner, admission) = match boot.handle(dialled) {
-            Some(here) => {
+        let (run, owner, admission) = match dialled.and_then(|run| Some((run, boot.handle(run)?))) {
+            Some((run, here)) => {
                 let asked = here.address.send(Admit(hello.clone())).await;
-                (dialled, Some(boot.id), asked.unwrap_or(Admission::NotYet))
+                (run, Some(boot.id), asked.unwrap_or(Admission::NotYet))
             }
             None => {
-                let head = boot.arrivals.peeks.ask(dialled).await?;
+                let head = peek(boot, dialled, hello).await?;
                 let head = head.ok_or(ProtocolError::Credential)?;
                 let state = open_state(&head).map_err(StorageError::from)?;
                 (head.run, head.owner, state.core.admit(hello, now()))
@@ -149,6 +150,23 @@ async fn find_grant(
             Admission::Refused(error) => return Err(error.into()),
             Admission::NotYet => backoff.wait().await,
         }
+    }
+}
+
+/// An imported Runner knows its run only by the id that its earlier controller gave it.
+async fn peek(
+    boot: &Arc<Boot>,
+    dialled: Option<RunId>,
+    hello: &Hello,
+) -> Result<Option<Arc<Head>>, Ended> {
+    if let Some(run) = dialled
+        && let Some(head) = boot.arrivals.peeks.ask(run).await?
+    {
+        return Ok(Some(head));
+    }
+    match boot.node.store.imported(&hello.claims.identity.run_id).await? {
+        Some((run, _)) => Ok(boot.arrivals.peeks.ask(run).await?),
+        None => Ok(None),
     }
 }
 

@@ -20,6 +20,7 @@ use crate::connection::Greeter;
 use crate::environment::{Host, Local};
 use crate::http::Clients;
 use crate::registry::Event;
+use crate::retention;
 use crate::run::machine::Surroundings;
 
 /// The most sockets that may be in their handshakes at once.
@@ -106,10 +107,15 @@ impl Controller {
             stopping: AtomicBool::new(false),
             stopped: CancellationToken::new(),
         });
+        let sweep = node.store.resume_sweep(retention::PAGE, node.config.retention).await?;
         let (boot, life) = Boot::start(&node).await?;
         *node.boot.write() = Some(boot.clone());
         let supervisor = supervise(node.clone(), boot, life);
         actix::spawn(node.stopped.clone().run_until_cancelled_owned(supervisor));
+        if let Some(sweep) = sweep {
+            let pass = Self(node.clone()).prune_at_start(sweep);
+            actix::spawn(node.stopped.clone().run_until_cancelled_owned(pass));
+        }
         Ok(Self(node))
     }
 
@@ -222,7 +228,10 @@ async fn supervise(node: Arc<Node>, boot: Arc<Boot>, life: impl Future<Output = 
     let mut backoff = Backoff::millis(25, 1000);
     loop {
         backoff.wait().await;
-        if let Ok((boot, life)) = Boot::start(&node).await {
+        let started = Boot::start(&node).await;
+        if let Err(StorageError::Record(error)) = &started {
+            return tracing::error!("cannot rejoin: {error}. Add it to HOLDOVER_KEY and restart");
+        } else if let Ok((boot, life)) = started {
             tracing::info!(server = %boot.id, "rejoined under a new id");
             *node.boot.write() = Some(boot.clone());
             node.revocations.send_replace(());

@@ -42,7 +42,7 @@ pub struct RunRequest {
 pub struct KeptRequest {
     pub metadata: Value,
     /// Tells a repeat from another request under the same idempotency key.
-    digest: String,
+    pub(crate) digest: String,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -83,6 +83,8 @@ pub enum RequestError {
     AlreadyAnswered,
     #[error("The decision's run has ended or is stopping.")]
     DecisionWithdrawn,
+    #[error("The file was not imported. {0}")]
+    NotImportable(#[from] crate::import::Refusal),
     #[error(transparent)]
     Storage(#[from] StorageError),
 }
@@ -130,7 +132,12 @@ impl Controller {
             .await
     }
 
-    fn specify(&self, id: RunId, company: Name, request: RunRequest) -> Result<Spec, RequestError> {
+    pub(crate) fn specify(
+        &self,
+        id: RunId,
+        company: Name,
+        request: RunRequest,
+    ) -> Result<Spec, RequestError> {
         let agents = &self.config().agents;
         let agent = agents.get(&request.agent).ok_or_else(|| RequestError::UnknownAgent {
             given: request.agent.to_string(),

@@ -15,6 +15,8 @@ pub struct Config {
     pub timing: Timing,
     /// The most runs and warm sessions that one server owns.
     pub max_runs: usize,
+    /// How long after a run's end nothing of it is pruned.
+    pub retention: Duration,
     /// The Runners' disk, for runs that are admitted under this file.
     pub state_dir: PathBuf,
     pub agents: BTreeMap<Name, Agent>,
@@ -48,6 +50,8 @@ struct File {
     #[serde(default, with = "humantime_serde")]
     stop_deadline: Option<Duration>,
     max_runs: Option<usize>,
+    #[serde(default, with = "humantime_serde")]
+    retention: Option<Duration>,
     #[serde(default)]
     environments: Environments,
     #[serde(default)]
@@ -115,7 +119,9 @@ impl File {
             let agent = table.resolve(&state_dir, &tools, variables);
             agents.insert(name.clone(), agent.map_err(|e| e.under("agents", name.as_str()))?);
         }
-        Ok(Config { timing, max_runs: self.max_runs.unwrap_or(20_000), state_dir, agents })
+        let max_runs = self.max_runs.unwrap_or(20_000);
+        let retention = self.retention.unwrap_or(Duration::from_secs(7 * 24 * 3600));
+        Ok(Config { timing, max_runs, retention, state_dir, agents })
     }
 
     fn timing(&self) -> Result<Timing, Invalid> {

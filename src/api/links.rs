@@ -20,7 +20,7 @@ use super::{Api, Reply, Shared, input};
 pub(super) async fn runner(
     api: Shared,
     request: HttpRequest,
-    run: Path<RunId>,
+    run: Option<Path<RunId>>,
     body: Payload,
 ) -> Reply {
     api.store()?;
@@ -28,7 +28,7 @@ pub(super) async fn runner(
     let greeter = api.controller.greeter();
     let greeter = greeter.ok_or_else(|| Problem::new(busy, "This server takes no Runner now."))?;
     let (response, session, stream) = actix_ws::handle(&request, body).map_err(Problem::invalid)?;
-    actix::spawn(greeter.serve(*run, session, stream));
+    actix::spawn(greeter.serve(run.map(Path::into_inner), session, stream));
     Ok(response)
 }
 

@@ -9,6 +9,7 @@ mod links;
 mod problem;
 mod runs;
 mod servers;
+mod upkeep;
 mod view;
 
 use actix_web::web::{self, ServiceConfig, delete, get, post, put, resource};
@@ -77,6 +78,14 @@ pub(crate) fn routes(app: &mut ServiceConfig) {
             admin("companies/{company}/budget").route(put().to(companies::set_budget)),
             admin("servers").route(get().to(servers::list)),
             admin("drain").route(post().to(servers::drain)).route(delete().to(servers::resume)),
+            admin("readiness").route(get().to(upkeep::readiness)),
+            admin("prune").route(post().to(upkeep::prune)),
+            admin("keys").route(get().to(upkeep::keys)),
+            admin("keys/switch").route(post().to(upkeep::switch_key)),
+            admin("keys/rewrap").route(post().to(upkeep::rewrap)),
+            admin("imports").route(post().to(upkeep::import)),
+            // What a Runner dials whose Paperclip controller had a listener of its own.
+            at("/durableRecovery/connect").route(get().to(links::runner)),
             at(&format!("{CONNECT_PATH}/{{run}}")).route(get().to(links::runner)),
             at(&format!("{PEER_PATH}/{{server}}/link")).route(get().to(links::peer)),
             at(&format!("{PEER_PATH}/{{server}}/runs/{{run}}")).route(get().to(links::relay)),

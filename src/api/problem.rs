@@ -23,11 +23,13 @@ pub(super) enum Code {
     DecisionWithdrawn,
     NotRunning,
     NotHeld,
+    KeyLacking,
     Gone,
     TooLarge,
     UnknownAgent,
     InvalidAnswer,
     InvalidAction,
+    NotImportable,
     QueueFull,
     TooManyControls,
     Unreadable,
@@ -78,12 +80,13 @@ impl ResponseError for Problem {
             Forbidden => StatusCode::FORBIDDEN,
             NotFound => StatusCode::NOT_FOUND,
             MethodNotAllowed => StatusCode::METHOD_NOT_ALLOWED,
-            IdempotencyConflict | AlreadyAnswered | DecisionWithdrawn | NotRunning | NotHeld => {
-                StatusCode::CONFLICT
-            }
+            IdempotencyConflict | AlreadyAnswered | DecisionWithdrawn | NotRunning | NotHeld
+            | KeyLacking => StatusCode::CONFLICT,
             Gone => StatusCode::GONE,
             TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
-            UnknownAgent | InvalidAnswer | InvalidAction => StatusCode::UNPROCESSABLE_ENTITY,
+            UnknownAgent | InvalidAnswer | InvalidAction | NotImportable => {
+                StatusCode::UNPROCESSABLE_ENTITY
+            }
             QueueFull | TooManyControls => StatusCode::TOO_MANY_REQUESTS,
             Unreadable | Internal => StatusCode::INTERNAL_SERVER_ERROR,
             Draining | AtCapacity | DatabaseUnavailable => StatusCode::SERVICE_UNAVAILABLE,
@@ -144,6 +147,7 @@ impl From<RequestError> for Problem {
             RequestError::NotHeld => Code::NotHeld,
             RequestError::InvalidAction(_) => Code::InvalidAction,
             RequestError::InvalidAnswer(_) => Code::InvalidAnswer,
+            RequestError::NotImportable(_) => Code::NotImportable,
             RequestError::AlreadyAnswered => Code::AlreadyAnswered,
             RequestError::DecisionWithdrawn => Code::DecisionWithdrawn,
         };

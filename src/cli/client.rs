@@ -155,6 +155,10 @@ impl Request<'_> {
         Self { builder: self.builder.json(&body), ..self }
     }
 
+    pub fn raw_json(self, json: Vec<u8>) -> Self {
+        Self { builder: self.builder.body(json), ..self }.header("content-type", "application/json")
+    }
+
     /// The reply's JSON, which is `{}` for a 204.
     pub async fn send(self) -> Result<Value, ApiError> {
         let client = self.client;

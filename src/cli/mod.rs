@@ -20,7 +20,9 @@ use anyhow::Result;
 use clap::{Parser, Subcommand};
 use tracing_subscriber::EnvFilter;
 
-use remote::{Remote, companies, control, decisions, follow, inspect, servers, start, tokens};
+use remote::{
+    Remote, companies, control, decisions, follow, inspect, keys, servers, start, tokens, upkeep,
+};
 
 /// Keeps AI-agent runs alive while the server that supervises them is redeployed or killed.
 #[derive(Parser)]
@@ -96,6 +98,14 @@ enum Command {
     Drain(Remote<servers::Drain>),
     /// List servers
     Servers(Remote<servers::Servers>),
+    /// Say whether another server could take over, as after a deploy
+    Readiness(Remote<upkeep::Readiness>),
+    /// Remove what no run can need any more
+    Prune(Remote<upkeep::Prune>),
+    /// List and rotate the keys
+    Keys(Remote<keys::Keys>),
+    /// Take over a turn from a file-backed Paperclip controller
+    Import(Remote<upkeep::Import>),
 }
 
 /// Exit statuses. clap exits with 2 for bad usage.
@@ -105,6 +115,9 @@ enum Exit {
     Error = 1,
     RunFailed = 3,
     RunStopped = 4,
+    /// The verdicts of `readiness`.
+    Blocked = 5,
+    Unknown = 6,
     /// As a shell reports SIGINT.
     Interrupted = 130,
     /// As a shell reports SIGPIPE.
@@ -161,6 +174,10 @@ impl Command {
             Self::Budget(command) => command.run(),
             Self::Drain(command) => command.run(),
             Self::Servers(command) => command.run(),
+            Self::Readiness(command) => command.run(),
+            Self::Prune(command) => command.run(),
+            Self::Keys(command) => command.run(),
+            Self::Import(command) => command.run(),
         }
     }
 

@@ -54,7 +54,7 @@ CREATE TABLE sessions (
     wrapped_key bytea NOT NULL,
     created_at timestamptz NOT NULL DEFAULT now()
 );
-CREATE INDEX sessions_key ON sessions (key_id);
+CREATE INDEX sessions_key ON sessions (key_id, id);
 
 CREATE TABLE runs (
     id uuid PRIMARY KEY,
@@ -218,6 +218,49 @@ CREATE TABLE tokens (
     created_at timestamptz NOT NULL DEFAULT now(),
     revoked_at timestamptz
 );
+
+-- Runs that began under another controller. Their Runners still go by its ids.
+CREATE TABLE imports (
+    foreign_run text PRIMARY KEY,
+    binding text NOT NULL,
+    run uuid NOT NULL UNIQUE
+);
+
+-- Where the last start-up's prune ended.
+CREATE TABLE sweep (
+    only_row boolean PRIMARY KEY DEFAULT true CHECK (only_row),
+    last_run uuid
+);
+
+-- Lets a first page use the same index scan as any other.
+CREATE FUNCTION id_or_least(uuid) RETURNS uuid LANGUAGE sql IMMUTABLE AS $$
+    SELECT coalesce($1, '00000000-0000-0000-0000-000000000000')
+$$;
+
+-- Whoever relies on the set of keys, to enrol a server or to wrap a data key, locks rows of `keys`.
+-- The next two wait for those, keep out others, and read only after that. They wait briefly,
+-- because admissions queue behind them.
+
+-- Gives the servers that lack the key, and changes nothing if there are any.
+CREATE FUNCTION switch_key(wanted text) RETURNS SETOF uuid
+LANGUAGE plpgsql SET lock_timeout = '1s' AS $$
+BEGIN
+    LOCK TABLE keys IN EXCLUSIVE MODE;
+    RETURN QUERY SELECT id FROM servers WHERE wanted <> ALL (key_ids);
+    IF NOT FOUND THEN
+        UPDATE keys SET wrapping = false WHERE wrapping;
+        INSERT INTO keys VALUES (wanted, true) ON CONFLICT (id) DO UPDATE SET wrapping = true;
+    END IF;
+END
+$$;
+
+CREATE FUNCTION retire_keys() RETURNS SETOF text LANGUAGE plpgsql SET lock_timeout = '1s' AS $$
+BEGIN
+    LOCK TABLE keys IN EXCLUSIVE MODE;
+    RETURN QUERY DELETE FROM keys k
+    WHERE NOT wrapping AND NOT EXISTS (SELECT FROM sessions WHERE key_id = k.id) RETURNING k.id;
+END
+$$;
 
 CREATE FUNCTION is_paused(text, text) RETURNS boolean LANGUAGE sql STABLE AS $$
     SELECT EXISTS (SELECT FROM pauses WHERE company IN ('', $1) AND agent IN ('', $2))

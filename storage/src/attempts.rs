@@ -28,6 +28,8 @@ pub enum AttemptState {
     Cleared,
     /// The endpoint says that it did not happen, and that its key is now void.
     Voided,
+    /// The controller that the run was imported from may have made it, under a key unknown here.
+    Imported,
 }
 text_column!(AttemptState);
 
@@ -150,7 +152,8 @@ impl Store {
     ) -> Result<bool, StorageError> {
         let sql = concat!(
             "UPDATE attempts SET state = $4, outcome = $5
-             WHERE run = $1 AND call = $2 AND attempt = $3 AND state IN ('open', 'unknown', 'refused')
+             WHERE run = $1 AND call = $2 AND attempt = $3
+               AND state IN ('open', 'unknown', 'refused', 'imported')
              RETURNING ",
             wake!("run")
         );

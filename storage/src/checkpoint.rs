@@ -158,7 +158,7 @@ macro_rules! columns {
     }};
 }
 
-fn signed(count: u64) -> i64 {
+pub(crate) fn signed(count: u64) -> i64 {
     count.try_into().unwrap_or(i64::MAX)
 }
 

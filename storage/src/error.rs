@@ -64,7 +64,7 @@ pub enum RecordError {
     Misplaced(String),
     #[error("the stored {0} is in a format that this release cannot read")]
     Unsupported(String),
-    #[error("this server lacks key {0}, which wraps the session's key")]
+    #[error("this server lacks key {0}, which wraps sessions' keys")]
     KeyUnavailable(String),
 }
 

@@ -13,12 +13,16 @@ pub mod dev;
 mod error;
 mod head;
 mod ids;
+mod import;
 mod lock;
 mod log;
 mod migrate;
 mod notice;
 mod ownership;
 mod pool;
+mod readiness;
+mod retention;
+mod rotation;
 mod runs;
 mod seal;
 mod servers;
@@ -40,9 +44,13 @@ pub use ids::{
     AttemptToken, CallId, DecisionId, Fence, Generation, RunId, ServerId, SessionId, TaskId,
     TokenId,
 };
+pub use import::{IMPORTED, ImportedRun, NewSession};
 pub use lock::LockSession;
 pub use log::Position;
 pub use notice::Notice;
+pub use readiness::{Header, Retained};
+pub use retention::{Leftovers, Sweep};
+pub use rotation::{KeyRecord, Rewrapped};
 pub use runs::{Behind, Owner, RunFilter, RunRecord, StatusFilter, UsageReceipt};
 pub use seal::{Keyring, RunKey, Slot};
 pub use servers::{Peer, ServerRecord};

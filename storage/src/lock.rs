@@ -6,7 +6,7 @@ use futures::{StreamExt, stream};
 use tokio::task::JoinHandle;
 use tokio_postgres::{AsyncMessage, Client};
 
-use crate::{Notice, RELEASE, ServerId, StorageError, Store};
+use crate::{Notice, RELEASE, RecordError, ServerId, StorageError, Store};
 
 /// A renewal goes over this connection, so its success also shows that the lock is still held.
 pub struct LockSession {
@@ -62,20 +62,26 @@ impl LockSession {
         Err(StorageError::Unavailable("an earlier connection still holds the lock".into()))
     }
 
-    /// Adds this server, idle, to those that peers know.
+    /// Adds this server, idle, to those that peers know, unless it lacks a key that is in use.
     pub async fn enrol(
         &self,
         address: &str,
         key_ids: &[&str],
         ready: bool,
     ) -> Result<(), StorageError> {
-        let sql = "INSERT INTO servers (id, lock_key, version, address, key_ids, ready) \
-                   VALUES ($1, $2, $3, $4, $5, $6)";
+        // The lock puts this wholly before or after a switch of keys.
+        let sql = "WITH lacking AS (SELECT id FROM keys WHERE id <> ALL ($5) FOR KEY SHARE),
+                   enrolled AS (
+                       INSERT INTO servers (id, lock_key, version, address, key_ids, ready)
+                       SELECT $1, $2, $3, $4, $5, $6 WHERE NOT EXISTS (SELECT FROM lacking)
+                   ) SELECT id FROM lacking LIMIT 1";
         let key = self.server.lock_key();
-        self.client
-            .execute(sql, &[&self.server, &key, &RELEASE, &address, &key_ids, &ready])
-            .await?;
-        Ok(())
+        let params: crate::pool::Params =
+            &[&self.server, &key, &RELEASE, &address, &key_ids, &ready];
+        match self.client.query_opt(sql, params).await? {
+            Some(row) => Err(RecordError::KeyUnavailable(row.try_get(0)?).into()),
+            None => Ok(()),
+        }
     }
 
     /// Starts or extends the lease and tells the peers. Gives the number of runs that the database

@@ -4,6 +4,8 @@ mod launch;
 mod local;
 mod place;
 mod process;
+mod stranger;
+mod sweep;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -17,6 +19,7 @@ use url::Url;
 pub(crate) use self::local::Local;
 pub use self::place::{Host, Place, path_component, session_dir};
 pub use self::process::Process;
+pub(crate) use self::sweep::{Swept, sweep_session};
 
 /// What an environment knows of a Runner.
 #[derive(Debug, Clone, PartialEq, Eq)]

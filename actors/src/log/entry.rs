@@ -72,6 +72,11 @@ pub enum Mark {
         source_seq: u64,
         payload: Value,
     },
+    /// The controller that the run was imported from acknowledged these events and kept none.
+    Gap {
+        first: u64,
+        last: u64,
+    },
     /// Written by a newer release.
     #[serde(other)]
     Unknown,

@@ -35,6 +35,9 @@ pub struct Call {
 #[derive(Debug, Default, Serialize)]
 pub struct Transcript {
     pub messages: Vec<Message>,
+    /// Where text is absent, as the number of messages that had begun by then.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub gaps: Vec<usize>,
     #[serde(skip)]
     agent_messages: HashMap<u32, usize>,
     #[serde(skip)]
@@ -69,6 +72,10 @@ impl Transcript {
                     message.text = result.to_string();
                     message.call.iter_mut().for_each(|call| call.is_error = is_error);
                 }
+            }
+            Body::Mark { mark: Mark::Gap { .. }, .. } => {
+                self.gaps.push(self.messages.len());
+                self.gaps.dedup();
             }
             Body::Mark { .. } | Body::Preview { .. } => {}
         }

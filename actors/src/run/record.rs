@@ -39,9 +39,17 @@ impl Opened {
 }
 
 pub(crate) fn open_state(head: &Head) -> Result<State, RecordError> {
-    match &head.state {
-        Some(state) => head.key.clone()?.open(Slot::State, state),
-        None if head.seq == 0 => Ok(State::default()),
+    state_in(&head.key.clone()?, head.state.as_deref(), head.seq)
+}
+
+pub(crate) fn state_in(
+    key: &RunKey,
+    sealed: Option<&[u8]>,
+    seq: i64,
+) -> Result<State, RecordError> {
+    match sealed {
+        Some(state) => key.open(Slot::State, state),
+        None if seq == 0 => Ok(State::default()),
         // It had one, so this is no fresh start.
         None => Err(RecordError::Missing(Slot::State.to_string())),
     }
@@ -70,7 +78,7 @@ pub(super) fn open_news(key: &RunKey, inbox: &Inbox) -> Result<News, RecordError
     })
 }
 
-pub(super) fn seal(
+pub(crate) fn seal(
     writes: Writes,
     key: &RunKey,
     fence: Fence,

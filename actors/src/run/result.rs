@@ -86,7 +86,7 @@ pub struct Outcome {
     pub error: Option<Failure>,
 }
 
-pub(super) fn is_finish_tool(name: &str) -> bool {
+pub(crate) fn is_finish_tool(name: &str) -> bool {
     name == FINISH_TOOL || name == BLOCK_TOOL
 }
 

@@ -12,7 +12,7 @@ use crate::hold::{HoldCode, Reason};
 use crate::log::history;
 
 /// How many of a session's earlier runs are looked at.
-const WINDOW: i64 = 32;
+pub(crate) const WINDOW: i64 = 32;
 
 pub const ENVELOPE_SCHEMA: &str = "holdover.recovery.v1";
 
@@ -85,7 +85,10 @@ pub enum Source {
 
 /// Picks the newest snapshot from `candidates`, which are newest first. An older one is never a
 /// fallback: the provider's session has moved on since.
-fn select(candidates: &[Candidate], lineage: Lineage) -> Result<Option<Envelope>, Reason> {
+pub(crate) fn select(
+    candidates: &[Candidate],
+    lineage: Lineage,
+) -> Result<Option<Envelope>, Reason> {
     let mut expected = lineage.number - 1;
     for candidate in candidates {
         match &candidate.envelope {

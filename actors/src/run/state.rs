@@ -41,6 +41,8 @@ pub struct Core {
     pub started_at: Option<Timestamp>,
     pub turn_started: bool,
     pub turn_end: Option<TurnEnd>,
+    /// An imported Runner that was given no contract sends nothing after the turn's end.
+    pub ends_with_turn: bool,
     /// The Runner could not deliver something that the agent may still be waiting for.
     pub undelivered: Option<String>,
     pub tool_calls: u64,

@@ -32,7 +32,7 @@ pub(super) enum Step {
 }
 
 pub(super) fn next_step(effect: Effect, has_lookup: bool, attempts: &[Attempt]) -> Step {
-    use AttemptState::{Cleared, Done, Open, Refused, Unknown, Voided};
+    use AttemptState::{Cleared, Done, Imported, Open, Refused, Unknown, Voided};
 
     if let Some(index) = attempts.iter().position(|attempt| attempt.state == Done) {
         return Step::Deliver(index);
@@ -48,6 +48,8 @@ pub(super) fn next_step(effect: Effect, has_lookup: bool, attempts: &[Attempt]) 
     let may_have_happened = effect != Effect::Read && count(&[Open, Unknown]) > 0;
 
     match last.state {
+        // Neither a lookup nor a repeat could name it by its key.
+        Imported => Step::Hold,
         Open if last.caller_live && !last.time_left.is_zero() => Step::Wait(last.time_left),
         Open | Unknown if effect == Effect::Once && has_lookup => Step::LookUp { voided },
         Open | Unknown if effect == Effect::Once => Step::Hold,

@@ -127,6 +127,7 @@ impl<'a> View<'a> {
             "decision" => decisions::describe(data).join(" "),
             "answer" => format!("answered: {}", brief(&data["answer"])),
             "steer" => format!("steered: {}", brief(&data["text"])),
+            "gap" => "text is absent here: it was not kept before the import".into(),
             "notice" => text(&data["message"]),
             "status" if data["status"] == "held" => {
                 format!("held: `holdover why {}` says how to clear it", self.run)

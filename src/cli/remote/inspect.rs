@@ -124,7 +124,12 @@ impl Action for Transcript {
     async fn run(self, api: &Api) -> Result<Exit> {
         let reply = self.id.get(api, &["transcript"]).await?;
         api.list_with(&reply, "messages", |messages| {
-            terminal::say(messages.iter().map(message).collect::<Vec<_>>().join("\n\n"))
+            let gaps = output::items(&reply["gaps"]);
+            let blocks = messages.iter().zip(1..).map(|(it, begun): (_, u64)| {
+                let absent = gaps.contains(&begun.into()).then_some("\n\n[text is absent here]");
+                message(it) + absent.unwrap_or_default()
+            });
+            terminal::say(blocks.collect::<Vec<_>>().join("\n\n"))
         })
     }
 }

@@ -6,11 +6,13 @@ pub mod control;
 pub mod decisions;
 pub mod follow;
 pub mod inspect;
+pub mod keys;
 mod list;
 mod prose;
 pub mod servers;
 pub mod start;
 pub mod tokens;
+pub mod upkeep;
 
 use std::fmt::Display;
 

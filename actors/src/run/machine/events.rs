@@ -38,13 +38,17 @@ impl Machine {
         self.cursors.source_seq = event.source_seq;
         self.staged.weight += event.weight();
         self.core.runner.iter_mut().for_each(|runner| runner.refusals = 0);
+        self.apply_event(event, body);
+        Ok(())
+    }
+
+    pub(super) fn apply_event(&mut self, event: &Event, body: Body) {
         match body {
             Body::Usage(report) => self.on_usage(report),
             Body::Other => self.log_event(event),
             body if self.core.phase == Phase::Turn => self.on_turn_event(body),
             _ => {}
         }
-        Ok(())
     }
 
     fn on_turn_event(&mut self, body: Body) {
@@ -60,7 +64,12 @@ impl Machine {
                 self.core.turn_started = true;
                 self.log(Mark::TurnStarted);
             }
-            Body::TurnEnded(end) => self.core.turn_end = Some(end),
+            Body::TurnEnded(end) => {
+                self.core.turn_end = Some(end);
+                if self.core.ends_with_turn {
+                    self.end_turn();
+                }
+            }
             Body::Terminal => self.end_turn(),
             Body::Progress | Body::Usage(_) | Body::Other => {}
         }
@@ -134,7 +143,7 @@ impl Machine {
     }
 }
 
-fn counts(tokens: Tokens) -> Counts {
+pub(super) fn counts(tokens: Tokens) -> Counts {
     Counts {
         input_tokens: tokens.input_tokens,
         output_tokens: tokens.output_tokens,

@@ -12,6 +12,7 @@ mod commit;
 mod controls;
 mod events;
 mod finish;
+mod import;
 mod io;
 mod link;
 mod parts;

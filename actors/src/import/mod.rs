@@ -1,0 +1,209 @@
+//! Taking over a turn from a file-backed Paperclip controller.
+
+mod file;
+
+use std::sync::Arc;
+
+use holdover_config::{Lifecycle, Name};
+use holdover_protocol::ProtocolError;
+use holdover_protocol::canonical::Form;
+use holdover_storage::{
+    Fence, Generation, ImportedRun, Lineage, RunId, SPEC_PART, SessionId, Slot, StorageError,
+};
+use jiff::Timestamp;
+use serde::Serialize;
+use serde_json::json;
+
+use self::file::File;
+pub(crate) use self::file::{Evidence, Journalled};
+use crate::environment::{Host, Place, Process};
+use crate::run::machine::Machine;
+use crate::run::result::is_finish_tool;
+use crate::run::state::RunnerRecord;
+use crate::run::{now, seal};
+use crate::{Controller, KeptRequest, RequestError, RunRequest};
+
+/// The most that Paperclip itself reads.
+pub const MAX_FILE_BYTES: usize = 192 * 1024 * 1024;
+
+/// Why a file cannot be imported. None of these quotes it.
+#[derive(Debug, Clone, PartialEq, thiserror::Error)]
+pub enum Refusal {
+    #[error("It is not a whole control-plane-state.json: see line {line}.")]
+    Malformed { line: usize },
+    #[error("Its schema is not {0}, the only one that this release imports.")]
+    Schema(&'static str),
+    #[error("It cannot be trusted, because {0}.")]
+    Binding(&'static str),
+    #[error("Its event {source_seq} cannot be read: {error}.")]
+    Event { source_seq: u64, error: ProtocolError },
+    #[error("Its Runner is moving from one run to the next. Let Paperclip finish that first.")]
+    InHandoff,
+    #[error("It shows no turn that began. Start a new run instead.")]
+    NoTurn,
+    #[error("It has several turns, and a run here has one.")]
+    SeveralTurns,
+    #[error("Its Runner was told to exit in mid-turn.")]
+    Dismissed,
+    #[error("It has no lease for its Runner, or that was revoked.")]
+    NoLease,
+    #[error("Its Runner's lease expired at {0}, which ended the Runner.")]
+    LeaseExpired(Timestamp),
+    #[error("Its Runner speaks version {0} of the protocol, and only version 2 is taken.")]
+    Protocol(u32),
+    #[error("A call to {0:?} is open, and the agent has no such tool. Add it to the agent.")]
+    UnknownTool(String),
+    #[error("Its run's id was imported before, as run {0}, with another Runner or session.")]
+    OtherRun(RunId),
+    #[error("That task exists, and an imported run has to begin a new one.")]
+    TaskExists,
+}
+
+pub struct ImportRequest {
+    pub company: Name,
+    /// Gives the run its tools and budget.
+    pub agent: Name,
+    pub task: Option<Name>,
+}
+
+pub struct Import {
+    pub run: RunId,
+    /// `None` if it had been imported before, and nothing was changed.
+    pub findings: Option<Findings>,
+}
+
+/// Where the run falls short of one that began here.
+#[derive(Debug, Clone, Serialize)]
+pub struct Findings {
+    /// Acknowledged, but no longer in the file.
+    pub missing_events: u64,
+    pub uncertain_calls: usize,
+    /// The agent knows of these, and will be told that there is no such tool.
+    pub missing_tools: Vec<String>,
+    pub runner_verified: bool,
+}
+
+impl Controller {
+    /// The controller that wrote `json` must have stopped for good.
+    pub async fn import(
+        &self,
+        request: ImportRequest,
+        json: impl AsRef<[u8]> + Send + 'static,
+    ) -> Result<Import, RequestError> {
+        let controller = self.clone();
+        self.detached(async move {
+            let read = tokio::task::spawn_blocking(move || {
+                File::parse(json.as_ref()).map(|file| (Process::of_runner(&file.identity), file))
+            });
+            let ended = |error| StorageError::Unavailable(format!("{error}"));
+            let (process, file) = read.await.map_err(ended)??;
+            controller.import_file(request, file, process).await
+        })
+        .await
+    }
+
+    async fn import_file(
+        &self,
+        request: ImportRequest,
+        file: File,
+        process: Option<Process>,
+    ) -> Result<Import, RequestError> {
+        let (foreign_run, binding) =
+            (file.identity.run_id.clone(), Form::Rust.digest(&json!(file.identity)));
+        let earlier = async || match self.store().imported(&foreign_run).await? {
+            Some((run, other)) if other != binding => Err(Refusal::OtherRun(run).into()),
+            found => Ok::<_, RequestError>(found.map(|(run, _)| Import { run, findings: None })),
+        };
+        if let Some(import) = earlier().await? {
+            return Ok(import);
+        }
+        match self.store_evidence(request, file.check(now())?, &binding, process).await {
+            Err(RequestError::Storage(StorageError::Conflict)) => {
+                earlier().await?.ok_or(Refusal::TaskExists.into())
+            }
+            stored => stored,
+        }
+    }
+
+    async fn store_evidence(
+        &self,
+        ImportRequest { company, agent, task }: ImportRequest,
+        evidence: Evidence,
+        binding: &str,
+        process: Option<Process>,
+    ) -> Result<Import, RequestError> {
+        let (node, run, foreign_run) = (self.node(), RunId::generate(), &evidence.identity.run_id);
+        let request = RunRequest {
+            agent,
+            task,
+            // It has been sent already, so the limits on a prompt do not apply.
+            prompt: "imported".into(),
+            metadata: json!({ "paperclip_run": foreign_run }),
+            company: None,
+            criteria: None,
+            budget: None,
+        };
+        let mut spec = self.specify(run, company, request)?;
+        // No later run can use this Runner, and the file's text is all there is of it.
+        (spec.agent.lifecycle, spec.agent.keep_deltas) = (Lifecycle::PerTurn, true);
+        let spec = Arc::new(spec);
+
+        let lineage =
+            Lineage { session: SessionId::generate(), number: 1, first_run: 1, history_from: 1 };
+        let session = node.store.new_session(spec.company.as_str(), lineage.session, run).await?;
+        let session = session.ok_or(RequestError::BudgetSpent)?;
+        let unavailable = || StorageError::Unavailable("this server has lost its lease".into());
+        let boot = self.boot().ok_or_else(unavailable)?;
+        // The earlier controller's was the first generation.
+        let fence = Fence { run, owner: boot.id, generation: Generation(1) };
+
+        let host = process.map_or_else(Host::unknown, |_| node.surroundings.host.clone());
+        let runner = evidence.runner.clone().map(|(build, lease)| RunnerRecord {
+            identity: evidence.identity.clone(),
+            place: Place::new(&host, &spec.agent.state_dir, lineage, None),
+            process,
+            process_fingerprint: String::new(),
+            version: build.runner_version,
+            digest: build.runner_digest,
+            grace: node.config.timing.reconnect_grace,
+            ticket: None,
+            lease: Some(lease),
+            arriving: None,
+            agent_pid: None,
+            provider_session: None,
+            away_since: None,
+            refusals: 0,
+            dismissed: false,
+        });
+        let here = node.surroundings.clone();
+        let (writes, uncertain_calls) =
+            Machine::import(fence, lineage, spec.clone(), runner, &evidence, here, now())?;
+        let lacks = |tool: &&String| !is_finish_tool(tool) && !spec.agent.tools.contains_key(*tool);
+        let findings = Findings {
+            missing_events: evidence.acked - evidence.events.len() as u64,
+            uncertain_calls: uncertain_calls.len(),
+            missing_tools: evidence.catalog.iter().filter(lacks).cloned().collect(),
+            runner_verified: process.is_some(),
+        };
+
+        let key = &session.key;
+        let mut checkpoint = seal(writes, key, fence, lineage.session, 1);
+        checkpoint.added_parts.push((SPEC_PART, key.seal(Slot::Part(SPEC_PART), &spec)));
+        let kept = KeptRequest { metadata: spec.metadata.clone(), digest: binding.into() };
+        let imported = ImportedRun {
+            foreign_run,
+            binding,
+            task: spec.task.as_str(),
+            agent: spec.agent_name.as_str(),
+            session: &session,
+            request: key.seal(Slot::Request, &kept),
+            checkpoint,
+            uncertain_calls,
+        };
+        node.store.import(&imported).await?;
+        // Otherwise the server that its Runner reaches takes it, or whichever hears the notice.
+        let _ = boot.claim(run).await;
+        boot.enforce_budget(spec.company.as_str());
+        Ok(Import { run, findings: Some(findings) })
+    }
+}

@@ -1,0 +1,111 @@
+//! Pruning what no run can need any more, in the database and on the Runners' disk.
+
+use std::time::Duration;
+
+use holdover_storage::{Leftovers, RunId, SessionId, StorageError, Sweep};
+use serde::Serialize;
+
+use crate::Controller;
+use crate::environment::{Swept, session_dir, sweep_session};
+use crate::run::source::WINDOW;
+
+/// How many runs one page looks at.
+pub const PAGE: i64 = 200;
+const START_UP_PAGES: usize = 5;
+
+#[derive(Debug, Clone, Copy, Default)]
+pub struct PruneOptions {
+    pub dry_run: bool,
+    /// Reset the tasks on which nothing has happened for the minimum age.
+    pub reset_idle: bool,
+    /// Delete whole runs too, once they are in no task's history.
+    pub delete_runs: bool,
+}
+
+/// What one page removed, or would have.
+#[derive(Debug, Clone, Default, Serialize)]
+pub struct Pruned {
+    pub examined: usize,
+    pub tasks_reset: usize,
+    pub snapshots: usize,
+    /// Runs whose steers, answers and resolutions went. The run log has its own copy.
+    pub controls: usize,
+    pub directories: usize,
+    /// A Runner still lives in them, or they could not be removed.
+    pub directories_left: usize,
+    pub runs: usize,
+    pub next_cursor: Option<RunId>,
+}
+
+impl Controller {
+    pub async fn prune(&self, sweep: Sweep, options: PruneOptions) -> Result<Pruned, StorageError> {
+        let PruneOptions { dry_run, reset_idle, delete_runs } = options;
+        let store = self.store();
+        let reset = if reset_idle && !dry_run { store.reset_idle_tasks(sweep).await? } else { 0 };
+        let found = store.leftovers(sweep, WINDOW, reset_idle && dry_run).await?;
+        let count = |has: fn(&&Leftovers) -> bool| found.iter().filter(has).count();
+        let mut pruned = Pruned {
+            examined: found.len(),
+            tasks_reset: reset + count(|it| it.awaits_reset),
+            snapshots: count(|it| it.snapshot),
+            controls: count(|it| it.controls),
+            next_cursor: found
+                .last()
+                .filter(|_| found.len() as i64 == sweep.limit)
+                .map(|it| it.run),
+            ..Pruned::default()
+        };
+
+        // Directories go first, because only a session's last run leads to them.
+        let mut whole = Vec::new();
+        for leftovers in &found {
+            let swept = match leftovers.ends_session {
+                true => self.sweep_directory(leftovers.session, dry_run).await,
+                false => Swept::Absent,
+            };
+            pruned.directories += usize::from(swept == Swept::Removed);
+            pruned.directories_left += usize::from(swept == Swept::Left);
+            if delete_runs && leftovers.forgotten && swept != Swept::Left {
+                whole.push(leftovers.run);
+            }
+        }
+        pruned.runs = whole.len();
+        if !dry_run {
+            store.delete_leftovers(&found, &whole).await?;
+        }
+        Ok(pruned)
+    }
+
+    async fn sweep_directory(&self, session: SessionId, dry_run: bool) -> Swept {
+        let dir = session_dir(&self.config().state_dir, session);
+        let host = self.node().local.host.clone();
+        let sweep = tokio::task::spawn_blocking(move || sweep_session(&host, dir, dry_run));
+        sweep.await.unwrap_or(Swept::Left)
+    }
+
+    /// A few pages, from where the last start-up left off. It is not tried again if it fails.
+    pub(crate) async fn prune_at_start(self, sweep: Sweep) {
+        // Runners that are redialling come first.
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        let pass = async {
+            let mut after = sweep.after;
+            for _ in 0..START_UP_PAGES {
+                after = self
+                    .prune(Sweep { after, ..sweep }, PruneOptions::default())
+                    .await?
+                    .next_cursor;
+                if after.is_none() {
+                    break;
+                }
+            }
+            if after != sweep.after {
+                self.store().set_sweep_position(after).await?;
+            }
+            Ok::<_, StorageError>(after.is_none())
+        };
+        match pass.await {
+            Ok(reached_end) => tracing::info!(reached_end, "the start-up prune is over"),
+            Err(error) => tracing::warn!(%error, "the start-up prune failed"),
+        }
+    }
+}
