@@ -101,18 +101,6 @@ impl<'a> Launch<'a> {
             world.runners_exited().await;
             server.end(SIGTERM).await;
         };
-        let watch = async {
-            loop {
-                // A scan takes time: two are at once only if both outlive it.
-                let mut runners = world.runners();
-                runners.retain(|runner| runner.is_alive());
-                assert!(runners.len() <= 1, "two Runners at once: {runners:?}");
-                sleep(Duration::from_millis(25)).await;
-            }
-        };
-        tokio::select! {
-            () = finish => {}
-            () = watch => {}
-        }
+        world.with_one_runner(finish).await;
     }
 }

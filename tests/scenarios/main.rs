@@ -12,6 +12,7 @@ mod quiet;
 mod receipts;
 mod results;
 mod secrecy;
+mod sessions;
 mod slow;
 mod startup;
 mod stop;

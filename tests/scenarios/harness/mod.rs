@@ -14,6 +14,7 @@ pub mod tools;
 pub mod trial;
 pub mod viewer;
 mod web;
+pub mod wiretap;
 pub mod workspace;
 pub mod world;
 

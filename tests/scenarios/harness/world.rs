@@ -206,6 +206,23 @@ impl World {
         self.processes().into_iter().filter(|it| is_first(*it) && is_runner(*it)).collect()
     }
 
+    /// Plays a scenario, and fails it if there are ever two Runners at once.
+    pub async fn with_one_runner<T>(&self, scenario: impl Future<Output = T>) -> T {
+        let watch = async {
+            loop {
+                // A scan takes time: two are at once only if both outlive it.
+                let mut runners = self.runners();
+                runners.retain(|runner| runner.is_alive());
+                assert!(runners.len() <= 1, "two Runners at once: {runners:?}");
+                tokio::time::sleep(Duration::from_millis(25)).await;
+            }
+        };
+        tokio::select! {
+            outcome = scenario => outcome,
+            never = watch => never,
+        }
+    }
+
     pub async fn runners_exited(&self) {
         until("every Runner to exit", async || self.runners().is_empty()).await;
     }
