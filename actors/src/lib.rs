@@ -29,6 +29,7 @@ mod requests;
 pub mod retention;
 pub mod run;
 pub mod tools;
+pub mod write_path;
 mod writer;
 
 pub use connection::Greeter;

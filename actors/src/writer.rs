@@ -4,6 +4,7 @@
 //! most one checkpoint in flight.
 
 use std::collections::VecDeque;
+use std::time::{Duration, Instant};
 
 use actix::prelude::*;
 use holdover_storage::{Checkpoint, ServerId, StorageError, Store, Verdict};
@@ -17,16 +18,28 @@ const MAX_BATCH_BYTES: usize = 4 * 1024 * 1024;
 
 /// Why a checkpoint will never be committed.
 #[derive(Debug, Clone)]
-pub(crate) enum Refusal {
+pub enum Refusal {
     Fenced,
     Rejected(StorageError),
+}
+
+/// Where a committed checkpoint's time went.
+#[derive(Debug, Clone, Copy)]
+pub struct Timing {
+    /// Until it was first sent.
+    pub queue: Duration,
+    /// From then until the try that succeeded. The statement skips a locked head and never waits.
+    pub lock: Duration,
+    pub execution: Duration,
 }
 
 #[derive(Message)]
 #[rtype(result = "()")]
 pub(crate) struct Write {
     checkpoint: Checkpoint,
-    done: oneshot::Sender<Result<(), Refusal>>,
+    done: oneshot::Sender<Result<Timing, Refusal>>,
+    queued: Instant,
+    first_sent: Option<Instant>,
     backoff: Backoff,
     /// It was in a batch that Postgres rejected, and may be the cause.
     suspect: bool,
@@ -34,9 +47,10 @@ pub(crate) struct Write {
 
 impl Write {
     /// Dropping the receiver withdraws the checkpoint, unless it has been sent.
-    pub fn new(checkpoint: Checkpoint) -> (Self, oneshot::Receiver<Result<(), Refusal>>) {
+    pub fn new(checkpoint: Checkpoint) -> (Self, oneshot::Receiver<Result<Timing, Refusal>>) {
         let (done, receiver) = oneshot::channel();
-        (Self { checkpoint, done, backoff: Backoff::millis(2, 500), suspect: false }, receiver)
+        let (queued, backoff) = (Instant::now(), Backoff::millis(2, 500));
+        (Self { checkpoint, done, queued, first_sent: None, backoff, suspect: false }, receiver)
     }
 }
 
@@ -60,6 +74,7 @@ impl Writer {
                 return;
             }
             self.in_flight += 1;
+            let sent = Instant::now();
             let (store, server, lease) = (self.store.clone(), self.server, self.lease.clone());
             let commit = async move {
                 let checkpoints: Vec<_> = batch.iter().map(|write| &write.checkpoint).collect();
@@ -69,9 +84,9 @@ impl Writer {
                 };
                 (batch, verdicts)
             };
-            ctx.spawn(commit.into_actor(self).map(|(batch, verdicts), writer, ctx| {
+            ctx.spawn(commit.into_actor(self).map(move |(batch, verdicts), writer, ctx| {
                 writer.in_flight -= 1;
-                writer.settle(batch, verdicts, ctx);
+                writer.settle(batch, sent, verdicts, ctx);
                 writer.dispatch(ctx);
             }));
         }
@@ -98,14 +113,17 @@ impl Writer {
     fn settle(
         &mut self,
         batch: Vec<Write>,
+        sent: Instant,
         verdicts: Result<Vec<Verdict>, StorageError>,
         ctx: &mut Context<Self>,
     ) {
-        let shared = batch.len() > 1;
+        let (shared, execution) = (batch.len() > 1, sent.elapsed());
         let mut again = Vec::new();
         for (index, mut write) in batch.into_iter().enumerate() {
+            let first_sent = *write.first_sent.get_or_insert(sent);
+            let (queue, lock) = (first_sent - write.queued, sent - first_sent);
             let result = match verdicts.as_ref().map(|verdicts| verdicts[index]) {
-                Ok(Verdict::Committed) => Ok(()),
+                Ok(Verdict::Committed) => Ok(Timing { queue, lock, execution }),
                 Ok(Verdict::Fenced) => Err(Refusal::Fenced),
                 Err(error) if !error.is_transient() && !shared => {
                     Err(Refusal::Rejected(error.clone()))

@@ -12,6 +12,7 @@ pub mod process;
 pub mod progress;
 pub mod report;
 pub mod server;
+mod workload;
 
 use std::fs;
 use std::path::PathBuf;
@@ -24,6 +25,7 @@ use database::Database;
 pub use live::app_server;
 use progress::Progress;
 pub use report::Report;
+use workload::Mode;
 
 #[derive(Debug, Args)]
 pub struct Load {
@@ -49,6 +51,12 @@ pub struct Load {
 
 #[derive(Debug, Subcommand)]
 enum Scenario {
+    /// Commit each run's controls at an even pace, beside reads and writes
+    Steady(workload::Options),
+    /// Commit every run's control at the same moment, wave after wave
+    Burst(workload::Options),
+    /// Run both against a baseline that commits as Paperclip does
+    Compare(workload::Options),
     /// Kill the server that has every run, and time its peer's takeover
     Failover(live::Failover),
     /// Replace servers one by one, while agents speak and clients call
@@ -60,6 +68,9 @@ enum Scenario {
 impl Scenario {
     async fn run(&self, bench: &Bench) -> Result<Report> {
         match self {
+            Self::Steady(options) => workload::single(bench, options, Mode::Steady).await,
+            Self::Burst(options) => workload::single(bench, options, Mode::Burst).await,
+            Self::Compare(options) => workload::compare(bench, options).await,
             Self::Failover(scenario) => scenario.run(bench).await,
             Self::Deploy(scenario) => scenario.run(bench).await,
             Self::Stream(scenario) => scenario.run(bench).await,

@@ -142,7 +142,7 @@ const FULL: &str = concat!(
     ) SELECT run FROM locked"
 );
 
-type Column<'a> = Box<dyn ToSql + Send + Sync + 'a>;
+pub(crate) type Column<'a> = Box<dyn ToSql + Send + Sync + 'a>;
 
 /// Turns rows into one array parameter for each expression.
 macro_rules! columns {
@@ -157,6 +157,7 @@ macro_rules! columns {
         ) as Column),+]
     }};
 }
+pub(crate) use columns;
 
 pub(crate) fn signed(count: u64) -> i64 {
     count.try_into().unwrap_or(i64::MAX)

@@ -7,7 +7,7 @@ use deadpool::managed::{self, Metrics, Object, PoolError, QueueMode, RecycleErro
 use deadpool_postgres::ClientWrapper;
 use parking_lot::RwLock;
 use tokio::runtime::Handle;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, timeout, timeout_at};
 use tokio_postgres::Row;
 use tokio_postgres::types::ToSql;
 
@@ -42,13 +42,13 @@ impl Dialer {
     }
 }
 
-struct Manager {
+pub(crate) struct Manager {
     dialer: Arc<Dialer>,
     deadline: Duration,
 }
 
-struct Connection {
-    client: ClientWrapper,
+pub(crate) struct Connection {
+    pub client: ClientWrapper,
     server: ServerId,
 }
 
@@ -96,14 +96,18 @@ impl Pool {
         Self { connections: connections.expect("a pool without timeouts needs no runtime") }
     }
 
+    pub async fn checkout(&self) -> Result<Object<Manager>, StorageError> {
+        match timeout(self.connections.manager().deadline, self.connections.get()).await {
+            Ok(Ok(connection)) => Ok(connection),
+            Ok(Err(PoolError::Backend(error))) => Err(error),
+            Ok(Err(error)) => Err(StorageError::Unavailable(error.to_string())),
+            Err(_) => Err(StorageError::timed_out()),
+        }
+    }
+
     pub async fn query(&self, sql: &str, params: Params<'_>) -> Result<Vec<Row>, StorageError> {
         let deadline = Instant::now() + self.connections.manager().deadline;
-        let connection = match timeout_at(deadline, self.connections.get()).await {
-            Ok(Ok(connection)) => connection,
-            Ok(Err(PoolError::Backend(error))) => return Err(error),
-            Ok(Err(error)) => return Err(StorageError::Unavailable(error.to_string())),
-            Err(_) => return Err(StorageError::timed_out()),
-        };
+        let connection = self.checkout().await?;
         let client = &connection.client;
         let statement = async { client.query(&client.prepare_cached(sql).await?, params).await };
         match timeout_at(deadline, statement).await {
@@ -133,6 +137,10 @@ impl Pool {
         read: impl Fn(&Row) -> Result<T, StorageError>,
     ) -> Result<Vec<T>, StorageError> {
         self.query(sql, params).await?.iter().map(read).collect()
+    }
+
+    pub fn open_connections(&self) -> usize {
+        self.connections.status().size
     }
 
     pub fn release_idle(&self) {

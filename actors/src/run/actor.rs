@@ -107,8 +107,8 @@ impl RunActor {
         self.boot.writer.do_send(write);
         ctx.spawn(done.into_actor(self).map(move |done, run, ctx| match done {
             // The next owner does whatever was waiting for this commit.
-            Ok(Ok(()) | Err(Refusal::Fenced)) if release => run.end(Exit::Released, ctx),
-            Ok(Ok(())) => {
+            Ok(Ok(_) | Err(Refusal::Fenced)) if release => run.end(Exit::Released, ctx),
+            Ok(Ok(_)) => {
                 run.machine.committed();
                 run.feed.committed(position);
                 run.pump(ctx);

@@ -78,7 +78,7 @@ pub(super) fn open_news(key: &RunKey, inbox: &Inbox) -> Result<News, RecordError
     })
 }
 
-pub(crate) fn seal(
+pub fn seal(
     writes: Writes,
     key: &RunKey,
     fence: Fence,

@@ -20,6 +20,7 @@ pub enum Bound {
     Under,
     AtMost,
     AtLeast,
+    Over,
     Exactly,
 }
 
@@ -36,6 +37,7 @@ impl Gate {
             Bound::Under => value < limit,
             Bound::AtMost => value <= limit,
             Bound::AtLeast => value >= limit,
+            Bound::Over => value > limit,
             Bound::Exactly => value == limit,
         });
         Self { name: name.into(), passed, value, bound, limit, unit }
@@ -55,6 +57,7 @@ impl Gate {
             Bound::Under => "under ",
             Bound::AtMost => "at most ",
             Bound::AtLeast => "at least ",
+            Bound::Over => "over ",
             Bound::Exactly => "",
         };
         let outcome = match self.passed {

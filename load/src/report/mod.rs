@@ -196,7 +196,7 @@ impl Report {
 }
 
 /// A key as people read it.
-fn label(key: &str) -> String {
+pub(crate) fn label(key: &str) -> String {
     let word = |word| match word {
         "cpu" => "CPU",
         "wal" => "WAL",
