@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use crate::notice::wake;
 use crate::seal::WrappedKey;
-use crate::{Position, RunId, ServerId, SessionId, Slot, StorageError, Store, TaskId};
+use crate::{Position, RELEASE, RunId, ServerId, SessionId, Slot, StorageError, Store, TaskId};
 
 /// The most runs that one task may have waiting or under way.
 pub const MAX_RUNS_PER_TASK: i64 = 100;
@@ -134,8 +134,9 @@ impl Store {
                 SELECT $9, id, $11, $6, $14, $12, $13 FROM task WHERE $9 IS DISTINCT FROM $10
             ), run AS (
                 INSERT INTO runs (id, company, task, task_name, number, agent, session,
-                                  idempotency_key, request)
-                SELECT $2, $4, id, $5, $6, $7, $9, $8, $15 FROM task
+                                  idempotency_key, request, summary)
+                SELECT $2, $4, id, $5, $6, $7, $9, $8, $15, jsonb_build_object('release', $18::text)
+                FROM task
             ), head AS (
                 INSERT INTO heads (run, task, number, owner, generation, log_marks)
                 SELECT $2, id, $6, CASE WHEN $6 = 1 THEN $1 END, ($6 = 1)::int, 1 FROM task
@@ -161,7 +162,7 @@ impl Store {
         let params: crate::pool::Params = &[
             &server, &run.id, &place.task, &run.company, &run.task, &place.number, &run.agent,
             &run.idempotency_key, session, &place.pointer, &run.fingerprint, key_id, bytes,
-            &place.history_from, &request, &spec, &log,
+            &place.history_from, &request, &spec, &log, &RELEASE,
         ];
         let row = self.requests.one(sql, params).await?;
         if !row.try_get::<_, bool>(0)? {

@@ -1,6 +1,6 @@
 //! The end of a task's conversation, as text for a session that has to start without it.
 
-use holdover_storage::{Position, RunId, RunKey, StorageError, Store};
+use holdover_storage::{Position, RecordError, RunId, RunKey, StorageError, Store};
 
 use super::{Entry, Transcript};
 
@@ -20,7 +20,15 @@ pub(crate) async fn history(
         if text.len() >= MAX_HISTORY_BYTES {
             break;
         }
-        text.insert_str(0, &ending(store, earlier, &key).await?);
+        match ending(store, earlier, &key).await {
+            Err(StorageError::Record(RecordError::Unsupported(_))) => {
+                let release = store.run(earlier, None).await?.map(|run| run.summary.release);
+                let release = release.unwrap_or_default();
+                let log = format!("log of run {earlier}, which needs Holdover {release} or later,");
+                return Err(RecordError::Unsupported(log).into());
+            }
+            ending => text.insert_str(0, &ending?),
+        }
     }
     let start = text.ceil_char_boundary(text.len().saturating_sub(MAX_HISTORY_BYTES));
     Ok(Some(text.split_off(start)).filter(|text| !text.is_empty()))
