@@ -8,6 +8,7 @@ mod cli;
 mod demo;
 mod frozen;
 mod launch;
+mod operator;
 mod quiet;
 mod receipts;
 mod results;

@@ -1,6 +1,7 @@
 //! The Runner as a real process, against a small controller on a loopback WebSocket.
 
 mod controller;
+mod formats;
 mod outages;
 mod relaunch;
 mod sandbox;
