@@ -80,11 +80,14 @@ CREATE TABLE runs (
 ) WITH (fillfactor = 80);
 CREATE UNIQUE INDEX runs_idempotency ON runs (company, idempotency_key)
     WHERE idempotency_key IS NOT NULL;
-CREATE INDEX runs_company ON runs (company, id);
-CREATE INDEX runs_agent ON runs (agent, id);
 CREATE INDEX runs_task ON runs (task_name, id);
 CREATE INDEX runs_unfinished ON runs (id) WHERE finished_at IS NULL;
 CREATE INDEX runs_finished ON runs (status, id) WHERE finished_at IS NOT NULL;
+-- One for each further kind of filter: see `listing.rs`.
+CREATE INDEX runs_company ON runs ((status || E'\n' || company), id) WHERE finished_at IS NOT NULL;
+CREATE INDEX runs_agent ON runs ((status || E'\n' || agent), id) WHERE finished_at IS NOT NULL;
+CREATE INDEX runs_company_agent ON runs ((status || E'\n' || company || E'\n' || agent), id)
+    WHERE finished_at IS NOT NULL;
 
 -- One row for each run that still needs a controller, so no scan here grows with history.
 -- Nothing that a checkpoint or a claim changes is indexed, which keeps their updates HOT.

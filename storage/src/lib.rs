@@ -14,6 +14,7 @@ mod error;
 mod head;
 mod ids;
 mod import;
+mod listing;
 mod lock;
 mod log;
 mod migrate;

@@ -82,6 +82,18 @@ impl RunFilter {
 
     /// A condition on `runs r`. Each combination gets a statement, and so a plan, of its own.
     pub(crate) fn condition<'a>(&'a self, params: &mut Vec<&'a (dyn ToSql + Sync)>) -> String {
+        let mut condition = self.condition_but_task(params);
+        if let Some(task) = &self.task {
+            params.push(task);
+            condition += &format!(" AND r.task_name = ${}", params.len());
+        }
+        condition
+    }
+
+    pub(crate) fn condition_but_task<'a>(
+        &'a self,
+        params: &mut Vec<&'a (dyn ToSql + Sync)>,
+    ) -> String {
         fn given(value: &Option<impl ToSql + Sync>) -> Option<&(dyn ToSql + Sync)> {
             value.as_ref().map(|value| value as _)
         }
@@ -99,7 +111,6 @@ impl RunFilter {
             ("r.id =", given(&self.id)),
             ("r.company =", given(&self.company)),
             ("r.agent =", given(&self.agent)),
-            ("r.task_name =", given(&self.task)),
             ("r.id <", given(&self.before)),
         ] {
             if let Some(value) = value {
@@ -126,7 +137,7 @@ impl Store {
         limit: i64,
     ) -> Result<Vec<RunRecord>, StorageError> {
         let mut params: Vec<&(dyn ToSql + Sync)> = vec![&limit];
-        let condition = filter.condition(&mut params);
+        let newest = filter.newest(&mut params);
         let sql = format!(
             "SELECT r.id AS run, r.company, r.task_name, r.agent, r.session, {STATUS} AS status,
                  r.summary, r.request, r.outcome, r.created_at, r.finished_at,
@@ -140,7 +151,7 @@ impl Store {
                  now() > o.renewed_at + (o.expires_at - o.renewed_at) / 2 AS silent,
                  stop.force, stop.requested_by, stop.reason, stop.requested_at,
                  s.key_id, s.wrapped_key
-             FROM (SELECT * FROM runs r WHERE {condition} ORDER BY r.id DESC LIMIT $1) r
+             FROM {newest} r
              JOIN sessions s ON s.id = r.session
              LEFT JOIN heads h ON h.run = r.id
              LEFT JOIN LATERAL (
