@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::time::Duration;
 
 use actix::{Arbiter, ArbiterHandle};
 use dashmap::DashMap;
@@ -25,6 +26,8 @@ use crate::run::machine::Surroundings;
 
 /// The most sockets that may be in their handshakes at once.
 const MAX_UNPROVEN_SOCKETS: usize = 1024;
+/// How long a further one waits for a place. A Runner gives its dial 2 s.
+const GREETER_PATIENCE: Duration = Duration::from_millis(1500);
 const MAX_ARBITERS: usize = 8;
 
 pub struct ControllerOptions {
@@ -145,9 +148,10 @@ impl Controller {
     }
 
     /// A place for a Runner's socket, unless this server takes no more now.
-    pub fn greeter(&self) -> Option<Greeter> {
-        let boot = self.boot().filter(|_| !self.is_draining())?;
-        Some(Greeter { boot, permit: self.0.unproven_sockets.clone().try_acquire_owned().ok()? })
+    pub async fn greeter(&self) -> Option<Greeter> {
+        let place = self.0.unproven_sockets.clone().acquire_owned();
+        let permit = tokio::time::timeout(GREETER_PATIENCE, place).await.ok()?.ok()?;
+        Some(Greeter { boot: self.boot().filter(|_| !self.is_draining())?, permit })
     }
 
     /// Whether `credential` is a peer's, for the boot `server`.

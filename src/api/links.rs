@@ -24,8 +24,8 @@ pub(super) async fn runner(
     body: Payload,
 ) -> Reply {
     api.store()?;
+    let greeter = api.controller.greeter().await;
     let busy = if api.controller.is_draining() { Code::Draining } else { Code::AtCapacity };
-    let greeter = api.controller.greeter();
     let greeter = greeter.ok_or_else(|| Problem::new(busy, "This server takes no Runner now."))?;
     let (response, session, stream) = actix_ws::handle(&request, body).map_err(Problem::invalid)?;
     actix::spawn(greeter.serve(run.map(Path::into_inner), session, stream));
