@@ -1,7 +1,7 @@
 //! Telling a process from a later one with the same pid.
 
 use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
+use nix::unistd::{Pid, getsid};
 use procfs::ProcError;
 use procfs::process::Stat;
 use serde::{Deserialize, Serialize};
@@ -45,8 +45,13 @@ impl Process {
         if stat(self.pid).is_ok_and(|stat| stat.starttime != self.start) {
             return false;
         }
-        let Ok(processes) = procfs::process::all_processes() else { return true };
-        let stats = processes.flatten().filter_map(|process| process.stat().ok());
+        let Ok(processes) = std::fs::read_dir("/proc") else { return true };
+        let pids = processes.flatten().filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+        // Reading every process's `stat` is slow on a machine with thousands of Runners.
+        let leader = Pid::from_raw(self.pid.cast_signed());
+        let elsewhere = |pid| getsid(Some(Pid::from_raw(pid))).is_ok_and(|sid| sid != leader);
+        let candidates = pids.filter(|pid: &i32| !elsewhere(*pid));
+        let stats = candidates.filter_map(|pid| stat(pid.cast_unsigned()).ok());
         let members =
             stats.filter(|stat| stat.session == self.pid.cast_signed() && is_running(stat));
         members.inspect(|member| _ = kill(Pid::from_raw(member.pid), signal)).count() > 0
