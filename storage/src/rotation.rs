@@ -8,7 +8,7 @@ use crate::{ServerId, SessionId, StorageError, Store};
 
 const REWRAP_BATCH: usize = 500;
 /// A key's sessions are counted up to this.
-const MAX_COUNTED: i64 = 1_000_000;
+const MAX_COUNTED: i64 = 10_000;
 
 /// A key that the database needs, or that a server was given.
 #[derive(Debug, Clone, Serialize)]
