@@ -4,6 +4,7 @@
 //! This crate is the HTTP API and the server around it. The controller is in `holdover-actors`.
 
 mod api;
+mod http;
 mod listener;
 mod server;
 

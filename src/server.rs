@@ -4,15 +4,15 @@ use std::io;
 use std::time::{Duration, Instant};
 
 use actix_web::dev::ServerHandle;
-use actix_web::{App, HttpServer, web};
+use actix_web::web;
 use holdover_actors::{Controller, ControllerOptions};
 use holdover_config::{Config, ServerSettings};
 use holdover_storage::{OpenError, Store, StoreOptions};
 use tokio_util::sync::CancellationToken;
 use url::Url;
 
-use crate::api::{self, Api};
-use crate::listener;
+use crate::api::Api;
+use crate::{http, listener};
 
 /// A database that is started together with its servers may be a little behind them.
 const DATABASE_PATIENCE: Duration = Duration::from_secs(10);
@@ -63,15 +63,7 @@ impl Server {
             operator_token: settings.operator_token,
             closing: closing.clone(),
         });
-        let server =
-            HttpServer::new(move || App::new().app_data(api.clone()).configure(api::routes))
-                .disable_signals()
-                // Otherwise a viewer that has left is noticed only by a write.
-                .h1_allow_half_closed(false)
-                .shutdown_timeout(5)
-                .listen(socket)
-                .map_err(cannot_listen)?
-                .run();
+        let server = http::serve(socket, api).map_err(cannot_listen)?;
         let http = server.handle();
         actix::spawn(server);
         Ok(Self { controller, http, closing, url })

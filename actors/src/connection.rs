@@ -9,7 +9,7 @@ use futures::StreamExt;
 use holdover_protocol::channel::Channel;
 use holdover_protocol::credential::nonce;
 use holdover_protocol::handshake::{Challenged, CredentialKind, Grant, Hello};
-use holdover_protocol::message::{Binding, Codec, ToRunner};
+use holdover_protocol::message::{Binding, Codec, FromRunner, ToRunner};
 use holdover_protocol::{MAX_FRAME_BYTES, ProtocolError};
 use holdover_storage::{Head, RunId, ServerId, StorageError};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
@@ -25,7 +25,7 @@ use crate::run::{Admit, Attach, Feeding, Frames, now, open_state};
 /// A Runner gives each step 2 s, and retries when it is closed on.
 const STEP: Duration = Duration::from_millis(1800);
 const WRITE_TIMEOUT: Duration = Duration::from_secs(20);
-const FRAMES_PER_READ: usize = 256;
+const FRAMES_PER_LOT: usize = 256;
 /// Above the most commands that a run can have without results.
 const OUTBOUND_MESSAGES: usize = 512;
 
@@ -78,6 +78,8 @@ struct Connection {
     hello: Hello,
     channel: Channel,
     outbound: mpsc::Receiver<ToRunner>,
+    /// Opened, and not yet with the run.
+    frames: Vec<FromRunner>,
 }
 
 async fn step<T>(work: impl Future<Output = Result<T, Ended>>) -> Result<T, Ended> {
@@ -105,7 +107,7 @@ impl Socket {
         let run = step(acquire(boot, run, owner)).await?.address;
         let (sender, outbound) = mpsc::channel(OUTBOUND_MESSAGES);
         run.do_send(Attach { link, hello: Box::new(hello.clone()), grant, outbound: sender });
-        Ok(Connection { link, run, hello, channel, outbound })
+        Ok(Connection { link, run, hello, channel, outbound, frames: Vec::new() })
     }
 
     async fn read(&mut self) -> Result<String, Ended> {
@@ -200,6 +202,10 @@ async fn acquire(
 impl Connection {
     async fn serve(mut self, socket: &mut Socket) {
         let Err(ended) = self.relay(socket).await;
+        // What came before a bad frame or a close still counts.
+        if !self.frames.is_empty() {
+            self.pass_on(None);
+        }
         let refusal = match ended {
             Ended::Refused(error) => {
                 tracing::warn!(run = self.hello.claims.identity.run_id, %error, "refused a frame");
@@ -221,29 +227,31 @@ impl Connection {
         let Socket { session, stream } = socket;
         self.send(session, &codec, &ToRunner::Welcome(welcome)).await?;
 
-        let mut reads = stream.ready_chunks(FRAMES_PER_READ);
+        // Frames are opened while the run is busy with the last lot, up to a limit, since they
+        // take several times the room in the socket's buffers.
         let turn = Arc::new(Semaphore::new(1));
+        let mut bytes = 0;
         loop {
-            let next_read = async { (turn.clone().acquire_owned().await, reads.next().await) };
+            let has_room = self.frames.len() < FRAMES_PER_LOT && bytes < MAX_FRAME_BYTES;
             tokio::select! {
                 biased;
                 message = self.outbound.recv() => {
                     self.send(session, &codec, &message.ok_or(Ended::Closed)?).await?;
                 }
-                (permit, messages) = next_read => {
-                    let (Ok(permit), Some(messages)) = (permit, messages) else {
-                        return Err(Ended::Closed);
-                    };
-                    let mut frames = Vec::with_capacity(messages.len());
-                    let read = self.open(session, &codec, messages, &mut frames).await;
-                    // What came before a bad frame or a close still counts.
-                    if !frames.is_empty() {
-                        self.run.do_send(Frames { link: self.link, frames, permit });
-                    }
-                    read?;
+                message = stream.next(), if has_room => {
+                    bytes += self.open(session, &codec, message).await?;
+                }
+                permit = turn.clone().acquire_owned(), if !self.frames.is_empty() => {
+                    self.pass_on(permit.ok());
+                    bytes = 0;
                 }
             }
         }
+    }
+
+    fn pass_on(&mut self, permit: Option<OwnedSemaphorePermit>) {
+        let frames = std::mem::take(&mut self.frames);
+        self.run.do_send(Frames { link: self.link, frames, permit });
     }
 
     async fn send(
@@ -255,27 +263,26 @@ impl Connection {
         write(session.text(self.channel.sealer.seal(codec.encode_to_runner(message))?)).await
     }
 
+    /// Gives the length of the frame, if it was one for the run.
     async fn open(
         &mut self,
         session: &mut Session,
         codec: &Codec,
-        messages: Vec<Result<AggregatedMessage, actix_ws::ProtocolError>>,
-        frames: &mut Vec<holdover_protocol::message::FromRunner>,
-    ) -> Result<(), Ended> {
-        for message in messages {
-            match message {
-                Ok(AggregatedMessage::Text(frame)) => {
-                    frames.push(codec.decode_from_runner(&self.channel.opener.open(&frame)?)?);
-                }
-                Ok(AggregatedMessage::Ping(bytes)) => write(session.pong(&bytes)).await?,
-                Ok(AggregatedMessage::Pong(_)) => {}
-                Ok(AggregatedMessage::Binary(_)) => Err(ProtocolError::Unexpected("a text frame"))?,
-                Err(actix_ws::ProtocolError::Overflow) => {
-                    Err(ProtocolError::Unexpected("at most 1 MiB"))?
-                }
-                Ok(AggregatedMessage::Close(_)) | Err(_) => return Err(Ended::Closed),
+        message: Option<Result<AggregatedMessage, actix_ws::ProtocolError>>,
+    ) -> Result<usize, Ended> {
+        match message.ok_or(Ended::Closed)? {
+            Ok(AggregatedMessage::Text(frame)) => {
+                self.frames.push(codec.decode_from_runner(&self.channel.opener.open(&frame)?)?);
+                return Ok(frame.len());
             }
+            Ok(AggregatedMessage::Ping(bytes)) => write(session.pong(&bytes)).await?,
+            Ok(AggregatedMessage::Pong(_)) => {}
+            Ok(AggregatedMessage::Binary(_)) => Err(ProtocolError::Unexpected("a text frame"))?,
+            Err(actix_ws::ProtocolError::Overflow) => {
+                Err(ProtocolError::Unexpected("at most 1 MiB"))?
+            }
+            Ok(AggregatedMessage::Close(_)) | Err(_) => return Err(Ended::Closed),
         }
-        Ok(())
+        Ok(0)
     }
 }

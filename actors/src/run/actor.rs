@@ -194,20 +194,21 @@ impl Handler<Attach> for RunActor {
     }
 }
 
-/// A mailbox's capacity bounds nothing, so a connection reads on only when it has `permit` back.
+/// A mailbox's capacity bounds nothing, so a connection sends more only when it has `permit` back.
+/// Its last lot has none.
 #[derive(Message)]
 #[rtype(result = "()")]
 pub(crate) struct Frames {
     pub link: LinkId,
     pub frames: Vec<FromRunner>,
-    pub permit: OwnedSemaphorePermit,
+    pub permit: Option<OwnedSemaphorePermit>,
 }
 
 impl Handler<Frames> for RunActor {
     type Result = ();
 
     fn handle(&mut self, Frames { link, frames, permit }: Frames, ctx: &mut Context<Self>) {
-        self.unread = Some(permit);
+        self.unread = permit.or(self.unread.take());
         self.feed_machine(Input::Frames { link, frames }, ctx);
     }
 }
