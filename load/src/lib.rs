@@ -63,6 +63,8 @@ enum Scenario {
     Deploy(live::Deploy),
     /// Stream text through one server, and time the built-in Runner
     Stream(live::Stream),
+    /// Time every route and command beside a short history and a long one
+    History(live::History),
 }
 
 impl Scenario {
@@ -74,6 +76,7 @@ impl Scenario {
             Self::Failover(scenario) => scenario.run(bench).await,
             Self::Deploy(scenario) => scenario.run(bench).await,
             Self::Stream(scenario) => scenario.run(bench).await,
+            Self::History(scenario) => scenario.run(bench).await,
         }
     }
 }

@@ -40,10 +40,13 @@ impl Process {
 
     /// Resident bytes. With children, a page that they share counts once.
     pub fn memory(self) -> Option<u64> {
-        let field = if self.with_children { "Pss" } else { "Rss" };
+        if !self.with_children {
+            // A server hides its maps from its own user.
+            return Some(process::Process::new(self.pid).ok()?.status().ok()?.vmrss? * 1024);
+        }
         let bytes = |pid| -> Option<u64> {
             let rollup = process::Process::new(pid).ok()?.smaps_rollup().ok()?.memory_map_rollup;
-            rollup.0.first()?.extension.map.get(field).copied()
+            rollup.0.first()?.extension.map.get("Pss").copied()
         };
         Some(bytes(self.pid)? + self.children().into_iter().filter_map(bytes).sum::<u64>())
     }

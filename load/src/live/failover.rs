@@ -89,6 +89,7 @@ impl Failover {
         meter.add_server(Process::alone(owner.pid()));
         meter.add_server(Process::alone(heir.pid()));
         meter.sample().await?;
+        let owner_memory = Process::alone(owner.pid()).memory();
         let dials = || puppets.iter().map(|puppet| puppet.ledger.borrow().dials).sum::<usize>();
         let (dials_before, own) = (dials(), Process::alone(std::process::id()));
         let own_cpu = own.cpu();
@@ -118,6 +119,7 @@ impl Failover {
         arm.metric("deltas_replayed", unacknowledged as f64, Unit::Count);
         arm.metric("dials", (dials() - dials_before) as f64, Unit::Count);
         meter.usage().await?.add_to(&mut arm);
+        arm.metric("memory_of_killed_server", owner_memory.map(|bytes| bytes as f64), Unit::Bytes);
         arm.time("simulator_cpu", own_cpu);
         arm.latency("kill_to_welcome", welcomes.plotted());
         arm.latency("kill_to_command", commands.plotted());

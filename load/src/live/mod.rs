@@ -7,13 +7,17 @@ mod cluster;
 mod deploy;
 mod failover;
 mod fleet;
+mod history;
 mod puppet;
 mod runners;
 mod stream;
+mod tool;
+mod tour;
 mod viewer;
 
 pub use deploy::Deploy;
 pub use failover::Failover;
+pub use history::History;
 pub use stream::Stream;
 
 use self::fleet::Fleet;

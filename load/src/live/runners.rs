@@ -1,17 +1,12 @@
 //! The built-in Runner beside Paperclip's: real processes, one server, and the same scripts.
 
-use std::net::{Ipv4Addr, TcpListener};
-use std::sync::Arc;
-
-use actix_web::{App, HttpResponse, HttpServer, web};
 use anyhow::{Context, Result, ensure};
 use clap::{Args, value_parser};
-use parking_lot::Mutex;
 use serde_json::json;
 use tokio::time::Instant;
-use tokio_util::task::AbortOnDropHandle;
 
 use super::cluster::{Api, Cluster};
+use super::tool::Tool;
 use super::viewer::Viewer;
 use crate::Bench;
 use crate::latency::Histogram;
@@ -64,11 +59,7 @@ impl Race {
 
 pub async fn race(bench: &Bench, plan: &Plan, report: &mut Report) -> Result<()> {
     let tool = Tool::start()?;
-    let mut agents = format!(
-        "[tools.noop]\nurl = '{}'\ndescription = 'Does nothing.'\n\
-         [agents.built-in]\nscripted = true\ntools = ['noop']\n",
-        tool.url
-    );
+    let mut agents = tool.config() + "[agents.built-in]\nscripted = true\ntools = ['noop']\n";
     if let Some(runner) = &plan.paperclip {
         let provider = json!([std::env::current_exe()?.to_string_lossy(), "load-agent"]);
         agents += &format!(
@@ -124,7 +115,7 @@ async fn lap(
     let succeed = async |viewer: &mut Viewer| {
         let run = viewer.until("end").await?;
         ensure!(run["status"] == "succeeded", "a run of the {agent} Runner did not succeed: {run}");
-        Ok(std::mem::take(&mut *tool.calls.lock()))
+        Ok(tool.take_calls())
     };
 
     let calls = succeed(&mut follow(vec!["tool noop"; plan.calls + 1].join(";")).await?).await?;
@@ -152,27 +143,4 @@ async fn lap(
     gates.push(arm.gate("deltas_wrong", Bound::Exactly, 0.0));
     gates.push(arm.gate("round_trips", Bound::Exactly, plan.calls as f64));
     Ok(arm)
-}
-
-/// A tool that answers at once, and notes when it was called.
-pub struct Tool {
-    pub url: String,
-    calls: Arc<Mutex<Vec<Instant>>>,
-    _server: AbortOnDropHandle<std::io::Result<()>>,
-}
-
-impl Tool {
-    pub fn start() -> Result<Self> {
-        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
-        let url = format!("http://{}/", listener.local_addr()?);
-        let calls = Arc::<Mutex<Vec<Instant>>>::default();
-        let noted = web::Data::from(calls.clone());
-        let answer = async |calls: web::Data<Mutex<Vec<Instant>>>, _request: web::Bytes| {
-            calls.lock().push(Instant::now());
-            HttpResponse::Ok().json(json!({}))
-        };
-        let app = move || App::new().app_data(noted.clone()).default_service(web::to(answer));
-        let server = HttpServer::new(app).workers(1).disable_signals().listen(listener)?.run();
-        Ok(Self { url, calls, _server: AbortOnDropHandle::new(tokio::spawn(server)) })
-    }
 }

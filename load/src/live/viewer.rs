@@ -19,7 +19,7 @@ pub struct Viewer {
     pub reader: Reader,
     api: Api,
     run: RunId,
-    last_id: String,
+    pub last_id: String,
     events: BoxStream<'static, Option<Event>>,
     reconnections: usize,
 }

@@ -40,6 +40,13 @@ impl Witness {
         rows.iter().map(read).collect()
     }
 
+    /// Gives the planner the statistics that autovacuum would, a little later.
+    pub async fn analyze(&self) -> Result<(), StorageError> {
+        let tables = ["runs", "tasks", "sessions", "log", "snapshots"];
+        let tables = tables.map(|table| format!("\"{}\".{table}", self.schema)).join(", ");
+        Ok(self.observer.client.batch_execute(&format!("ANALYZE {tables}")).await?)
+    }
+
     /// Lets no checkpoint commit until [`Self::thaw`], or until this connection closes.
     pub async fn freeze(&self) -> Result<(), StorageError> {
         let sql = format!("BEGIN; LOCK TABLE \"{}\".log IN SHARE MODE", self.schema);
