@@ -145,3 +145,45 @@ async fn other_bad_requests_are_problems_too() {
         server.post(&format!("/v1/runs/{run}/resolve"), json!({ "action": "retry" })).await;
     resolve.expect_problem(409, "not_held");
 }
+
+#[tokio::test]
+async fn every_mix_of_filters_pages_through_exactly_its_runs() {
+    let world = World::new().await;
+    world.configure("agents.other.scripted = true");
+    let server = world.serve().await;
+    for (company, agent, script, status) in [
+        ("a", AGENT, "finish", "succeeded"),
+        ("ab", AGENT, "fail", "failed"),
+        ("a", "other", "fail", "failed"),
+        ("a", AGENT, "finish", "succeeded"),
+        ("ab", "other", "finish", "succeeded"),
+        ("a", AGENT, "hang", "running"),
+    ] {
+        let fields = json!({ "company": company, "agent": agent, "task": script });
+        server.reaches(&server.start_with(script, fields).await, status).await;
+    }
+    let all = server.list("/v1/runs", "runs").await;
+    let mut mixes = vec![Vec::new()];
+    for (field, values) in [
+        ("company", &["a"][..]),
+        ("agent", &[AGENT]),
+        ("task", &["finish", "fail"]),
+        ("status", &["succeeded", "failed", "running"]),
+    ] {
+        for mix in mixes.clone() {
+            mixes.extend(values.iter().map(|value| [&mix[..], &[(field, *value)]].concat()));
+        }
+    }
+    for mix in mixes {
+        let query: String = mix.iter().map(|(field, value)| format!("&{field}={value}")).collect();
+        let (mut listed, mut cursor) = (Vec::new(), Some(String::new()));
+        while let Some(from) = cursor {
+            let page = server.get(&format!("/v1/runs?limit=1{query}{from}")).await.expect(200);
+            listed.extend(page["runs"].as_array().unwrap().iter().map(|run| run["id"].clone()));
+            cursor = page["next_cursor"].as_str().map(|next| format!("&cursor={next}"));
+        }
+        let matching =
+            all.iter().filter(|run| mix.iter().all(|(field, value)| run[field] == *value));
+        assert_eq!(listed, Vec::from_iter(matching.map(|run| run["id"].clone())), "{query}");
+    }
+}

@@ -8,6 +8,7 @@ mod cli;
 mod demo;
 mod frozen;
 mod launch;
+mod load;
 mod operator;
 mod quiet;
 mod receipts;
