@@ -112,13 +112,8 @@ impl Store {
         Ok(self.requests.map(sql, &[&run], |row| self.head_in(row)).await?.pop())
     }
 
-    /// Reads the checkpoint of the run that is first in line on `run`'s task. That one has the
-    /// task's Runner, even while the Runner still dials under an earlier run's name.
-    pub async fn peek_active(&self, run: RunId) -> Result<Option<Head>, StorageError> {
-        Ok(self.peek_all_active(&[run]).await?.pop().map(|(_, head)| head))
-    }
-
-    /// The same for several, each with the run that was asked for.
+    /// For each of `runs`, reads the checkpoint of the run that is first in line on its task. That
+    /// one has the task's Runner, even while the Runner still dials under an earlier run's name.
     pub async fn peek_all_active(
         &self,
         runs: &[RunId],
