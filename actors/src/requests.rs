@@ -171,8 +171,11 @@ impl Controller {
         digest: String,
         idempotency_key: Option<String>,
     ) -> Result<Admission, RequestError> {
-        let unavailable = || StorageError::Unavailable("this server has lost its lease".into());
-        let boot = self.boot().ok_or_else(unavailable)?;
+        let unavailable =
+            || StorageError::Unavailable("this server has lost its lease".into()).into();
+        let Some(boot) = self.boot() else {
+            return Err(if self.is_draining() { RequestError::Draining } else { unavailable() });
+        };
         let Some(claiming) = boot.begin_claiming().await? else {
             return Err(if self.is_draining() {
                 RequestError::Draining

@@ -37,6 +37,8 @@ impl Api {
     fn store(&self) -> Result<&Store, StorageError> {
         match self.controller.server() {
             Some(_) => Ok(self.controller.store()),
+            // One that is exiting has given up its lease, and still answers what is on its way.
+            None if self.controller.is_draining() => Ok(self.controller.store()),
             None => Err(StorageError::Unavailable("this server has lost its connection".into())),
         }
     }
