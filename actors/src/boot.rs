@@ -29,6 +29,9 @@ use crate::writer::Writer;
 /// How long runs get to commit what is pending when they are handed over.
 const RELEASE_PATIENCE: Duration = Duration::from_secs(5);
 
+/// Keeps one statement within its deadline even if every run has the largest prompt.
+const RUNS_PER_LOAD: usize = 128;
+
 pub(crate) struct Boot {
     pub id: ServerId,
     pub node: Arc<Node>,
@@ -157,8 +160,10 @@ impl Boot {
                 return Ok(0);
             }
             let wakes = self.wakes.load(Ordering::SeqCst);
-            for head in self.node.store.load(self.id, &runs).await? {
-                self.start_run(&head, busy.clone()).await?;
+            for runs in runs.chunks(RUNS_PER_LOAD) {
+                for head in self.node.store.load(self.id, runs).await? {
+                    self.start_run(&head, busy.clone()).await?;
+                }
             }
             if self.wakes.load(Ordering::SeqCst) != wakes {
                 self.registry.do_send(Event::Wake(runs.clone()));

@@ -20,6 +20,7 @@ pub mod environment;
 pub mod hold;
 mod http;
 pub mod import;
+mod json;
 mod lease;
 pub mod log;
 mod peer;

@@ -14,6 +14,7 @@ use serde_json::{Value, json};
 use crate::Controller;
 use crate::decision::{Answer, Control, Request};
 use crate::hold::Action;
+use crate::json::{UNSTORABLE, is_storable};
 use crate::log::{Body, Entry, Mark};
 use crate::registry::Event;
 use crate::run::result::Criterion;
@@ -96,7 +97,11 @@ impl From<RecordError> for RequestError {
 }
 
 fn fits(what: &'static str, value: &impl Serialize, limit: usize) -> Result<(), RequestError> {
-    let fits = json!(value).to_string().len() <= limit;
+    let value = json!(value);
+    if !is_storable(&value) {
+        return Err(RequestError::Invalid(format!("{what} {UNSTORABLE}.")));
+    }
+    let fits = value.to_string().len() <= limit;
     fits.then_some(()).ok_or(RequestError::TooLarge { what, limit })
 }
 

@@ -13,7 +13,7 @@ pub struct Budget {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_cost_usd: Option<f64>,
     /// From the start of the turn.
-    #[serde(with = "humantime_serde", skip_serializing_if = "Option::is_none")]
+    #[serde(with = "crate::duration", skip_serializing_if = "Option::is_none")]
     pub max_duration: Option<Duration>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_tool_calls: Option<u64>,

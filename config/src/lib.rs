@@ -2,6 +2,7 @@
 
 mod agent;
 mod budget;
+pub mod duration;
 mod error;
 mod file;
 mod keys;

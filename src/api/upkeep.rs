@@ -42,7 +42,7 @@ pub(super) async fn readiness(api: Shared, _: Operator, query: Query<ReadinessQu
 #[serde(default, deny_unknown_fields)]
 struct Prune {
     dry_run: bool,
-    #[serde(with = "humantime_serde")]
+    #[serde(with = "holdover_config::duration")]
     older_than: Option<Duration>,
     reset_idle: bool,
     delete_runs: bool,

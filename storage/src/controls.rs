@@ -43,7 +43,8 @@ pub struct DecisionFilter {
 /// Whether run `r` still listens.
 macro_rules! is_listening {
     () => {
-        "(r.finished_at IS NULL AND NOT EXISTS (SELECT FROM stops WHERE run = r.id))"
+        "(r.finished_at IS NULL AND r.status <> 'stopping'
+          AND NOT EXISTS (SELECT FROM stops WHERE run = r.id))"
     };
 }
 

@@ -110,20 +110,21 @@ impl Store {
                 UPDATE runs r SET generation = head.generation FROM head WHERE r.id = head.run
                 RETURNING company, tokens, cost_micros,
                     started_at IS NOT NULL AND summary #>> '{usage,state}' <> 'complete' AS incomplete
-            ), settled AS (
-                INSERT INTO companies AS c (name, tokens, cost_micros, incomplete_runs)
-                SELECT company, tokens, cost_micros, coalesce(incomplete::int, 0) FROM run
-                ON CONFLICT (name) DO UPDATE SET
-                    tokens = c.tokens + excluded.tokens,
-                    cost_micros = c.cost_micros + excluded.cost_micros,
-                    incomplete_runs = c.incomplete_runs + excluded.incomplete_runs
             )
-            SELECT n.run FROM runs r, LATERAL (
+            INSERT INTO companies AS c (name, tokens, cost_micros, incomplete_runs)
+            SELECT company, tokens, cost_micros, coalesce(incomplete::int, 0) FROM run
+            ON CONFLICT (name) DO UPDATE SET
+                tokens = c.tokens + excluded.tokens,
+                cost_micros = c.cost_micros + excluded.cost_micros,
+                incomplete_runs = c.incomplete_runs + excluded.incomplete_runs";
+        let Fence { run, owner, generation } = fence;
+        self.requests.query(sql, &[&run, &owner, &generation]).await?;
+        // Read after the commit. An admission claims after its own, so one of the two sees the other.
+        let sql = "SELECT n.run FROM runs r, LATERAL (
                 SELECT run FROM heads WHERE task = r.task AND number > r.number
                 ORDER BY number LIMIT 1
             ) n WHERE r.id = $1";
-        let Fence { run, owner, generation } = fence;
-        Ok(self.requests.map(sql, &[&run, &owner, &generation], run_id).await?.pop())
+        Ok(self.requests.map(sql, &[&run], run_id).await?.pop())
     }
 
     /// Ends a parked run, which has no controller to do that, with `status` if it is unfinished.

@@ -3,7 +3,7 @@
 use postgres_types::ToSql;
 use tokio_postgres::Row;
 
-use crate::{Notice, RunFilter, RunId, Status, Stop, StorageError, Store};
+use crate::{Notice, RunFilter, Stop, StorageError, Store};
 
 #[derive(Debug, Clone)]
 pub struct StopRequest {
@@ -21,11 +21,13 @@ impl Store {
         request: &StopRequest,
     ) -> Result<usize, StorageError> {
         let notice = filter.id.map_or(Notice::WakeAll, |run| Notice::Wake { run }).payload();
+        let unowned = Notice::Unowned.payload();
         let mut params: Vec<&(dyn ToSql + Sync)> =
-            vec![&request.force, &request.by, &request.reason, &notice];
+            vec![&request.force, &request.by, &request.reason, &notice, &unowned];
         let condition = filter.condition(&mut params);
         // A queued run that was never claimed has done nothing, so it is stopped here and now.
-        // Its head stays in line, in case a warm Runner is already on its way to it.
+        // Its head stays in line, in case a warm Runner is already on its way to it. A parked run
+        // has no controller to stop it, so it is abandoned.
         let sql = format!(
             "WITH target AS MATERIALIZED (
                 SELECT r.id FROM runs r WHERE r.finished_at IS NULL AND {condition} ORDER BY r.id
@@ -38,19 +40,19 @@ impl Store {
                     SELECT FROM heads WHERE run = t.id AND generation = 0
                     FOR NO KEY UPDATE SKIP LOCKED
                 ) head
+            ), abandoned AS (
+                UPDATE heads h SET parked = false, abandoned = true
+                FROM target t WHERE h.run = t.id AND h.parked
+                RETURNING t.id, pg_notify(current_schema(), $5)
             ), stopped AS (
-                UPDATE runs r SET status = 'stopped', finished_at = now()
-                FROM untouched WHERE r.id = untouched.id
+                UPDATE runs r
+                SET status = 'stopped', finished_at = now(), summary = summary - 'hold' - 'waiting'
+                FROM (SELECT id FROM untouched UNION SELECT id FROM abandoned) ended
+                WHERE r.id = ended.id AND r.finished_at IS NULL
             )
-            SELECT t.id, h.parked, pg_notify(current_schema(), $4)
-            FROM target t JOIN heads h ON h.run = t.id"
+            SELECT pg_notify(current_schema(), $4) FROM target"
         );
-        let read = |row: &Row| Ok((row.try_get::<_, RunId>(0)?, row.try_get::<_, bool>(1)?));
-        let runs = self.requests.map(&sql, &params, read).await?;
-        for (run, _) in runs.iter().filter(|(_, parked)| *parked) {
-            self.abandon(*run, Status::Stopped).await?;
-        }
-        Ok(runs.len())
+        Ok(self.requests.query(&sql, &params).await?.len())
     }
 }
 

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 pub(crate) use self::call::Call;
+use crate::json::{UNSTORABLE, is_storable};
 
 /// The most JSON that a prompt, a steer, an answer or a tool's result may take up. It has to fit in
 /// one command, with room for a handoff's history.
@@ -30,6 +31,9 @@ impl ToolOutcome {
     /// A result that would not fit is an error. It is never cut.
     pub fn success(result: Value) -> Self {
         match result.to_string().len() {
+            _ if !is_storable(&result) => {
+                Self::error(format!("The call succeeded, but its result {UNSTORABLE}."))
+            }
             0..=MAX_CONTENT_BYTES => Self { result, is_error: false },
             _ => Self::too_large(),
         }

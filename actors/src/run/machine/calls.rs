@@ -9,12 +9,13 @@ use serde_json::json;
 use super::{CallEvent, Effect, Machine};
 use crate::decision::{Answer, Request};
 use crate::hold::{Action, HoldCode, Reason};
+use crate::json::{UNSTORABLE, is_storable, storable};
 use crate::log::Mark;
 use crate::run::result::{self, Failure, FailureCode};
 use crate::run::state::{Part, PendingCall, Phase, Subject};
 use crate::tools::{self, ToolOutcome};
 
-/// The most calls and decisions that a run has open at once.
+/// With this many calls and decisions open, a further call is an error to the agent.
 const MAX_OPEN_REQUESTS: usize = 64;
 
 /// What is known of a call that this owner is seeing through.
@@ -32,10 +33,15 @@ impl Machine {
     pub(super) fn on_tool_call(&mut self, call: ToolCall) {
         let pending = PendingCall { id: CallId::generate(), call, since: self.now };
         let ToolCall { operation_id: name, input, .. } = &pending.call;
-        self.log(Mark::ToolCall { call: pending.id, tool: name.clone(), input: input.clone() });
+        let logged = storable(input.clone());
+        self.log(Mark::ToolCall { call: pending.id, tool: name.clone(), input: logged });
         if self.core.stop.is_some() {
             // The interrupt fails it at the Runner.
             return;
+        }
+        if !is_storable(input) {
+            return self
+                .answer_call(pending, ToolOutcome::error(format!("The input {UNSTORABLE}.")));
         }
         if result::is_finish_tool(name) {
             let outcome = self.accept_result(&pending.call);
@@ -123,6 +129,10 @@ impl Machine {
 
     /// Starts on each call that this owner is not yet seeing through.
     pub(super) fn drive_calls(&mut self) {
+        let overdue = self.duration_limit().is_some_and(|limit| limit <= self.now);
+        if overdue && self.parts.calls().next().is_some() {
+            return self.stop_for_budget("max_duration");
+        }
         for pending in self.parts.calls() {
             self.pending.calls.entry(pending.id).or_insert_with(|| {
                 let mut unwritten = self.parts.unwritten();
@@ -180,17 +190,15 @@ impl Machine {
 
     /// The result of any command that acts on a running turn.
     pub(super) fn on_turn_result(&mut self, result: &CommandResult) {
-        if self.core.phase != Phase::Turn {
-            return;
-        }
         match (result.command_type, result.failure()) {
+            (CommandType::TurnSteer, Some(reason)) => {
+                self.log(Mark::Notice { message: format!("A steer was not delivered: {reason}") });
+            }
+            _ if self.core.phase != Phase::Turn => {}
             // No terminal event follows.
             (CommandType::TurnStop, failure) => {
                 self.finish(Status::Stopped, None);
                 self.retire(failure.is_some());
-            }
-            (CommandType::TurnSteer, Some(reason)) => {
-                self.log(Mark::Notice { message: format!("A steer was not delivered: {reason}") });
             }
             // The turn may be over at the Runner, and then its own ending is the better report.
             (CommandType::ToolResult | CommandType::RequestResolve, Some(reason)) => {

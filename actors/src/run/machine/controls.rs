@@ -14,6 +14,8 @@ use crate::run::later;
 use crate::run::result::Failure;
 use crate::run::state::{Phase, Stopping};
 
+const MAX_WAITING_STEERS: usize = 32;
+
 impl Machine {
     pub(super) fn on_news(&mut self, news: News) {
         self.pending.paused = news.paused;
@@ -38,18 +40,23 @@ impl Machine {
 
     fn on_control(&mut self, control: Control) {
         match control {
-            Control::Steer { text }
-                if self.core.phase == Phase::Turn && self.core.stop.is_none() =>
-            {
-                self.command(CommandType::TurnSteer, &Prompt { text: text.clone() });
-                self.log(Mark::Steer { text });
-            }
-            Control::Steer { .. } => {
-                self.log(Mark::Notice { message: "A steer came after the turn had ended.".into() });
-            }
+            Control::Steer { text } => self.steer(text),
             Control::Answer { decision, answer } => self.on_answer(decision, answer),
             Control::Resolve { action, hold_since } => self.resolve(action, hold_since),
         }
+    }
+
+    fn steer(&mut self, text: String) {
+        let waiting = self.parts.commands().filter(|c| c.kind == CommandType::TurnSteer).count();
+        let reason = if self.core.phase != Phase::Turn || self.core.stop.is_some() {
+            "the turn had ended"
+        } else if waiting >= MAX_WAITING_STEERS {
+            "too many were waiting for the Runner"
+        } else {
+            self.command(CommandType::TurnSteer, &Prompt { text: text.clone() });
+            return self.log(Mark::Steer { text });
+        };
+        self.log(Mark::Notice { message: format!("A steer was not delivered: {reason}.") });
     }
 
     /// What an operator says of a tool call goes to its attempt instead, and comes from there.
@@ -111,6 +118,11 @@ impl Machine {
         let company =
             Budget { max_tokens: None, max_cost_usd: None, ..self.pending.company_budget };
         self.spec.budget.within(company)
+    }
+
+    /// When the turn goes over its `max_duration`.
+    pub(super) fn duration_limit(&self) -> Option<Timestamp> {
+        Some(later(self.core.started_at?, self.budget().max_duration?))
     }
 
     pub(super) fn enforce_budgets(&mut self) {

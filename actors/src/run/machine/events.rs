@@ -7,6 +7,7 @@ use holdover_protocol::message::ToRunner;
 use holdover_storage::Counts;
 
 use super::{Effect, Machine};
+use crate::json::storable;
 use crate::log::{self, Mark};
 use crate::run::state::Phase;
 
@@ -81,7 +82,9 @@ impl Machine {
             self.log(Mark::Runner {
                 event_type: event.event_type.clone(),
                 source_seq: event.source_seq,
-                payload: serde_json::from_str(event.payload.get()).unwrap_or_default(),
+                payload: serde_json::from_str(event.payload.get())
+                    .map(storable)
+                    .unwrap_or_default(),
             });
         }
     }

@@ -85,17 +85,26 @@ impl Machine {
         }
         let patience = if runner.dismissed && !forced { EXIT_PATIENCE } else { Duration::ZERO };
         let (place, process) = (runner.place.clone(), runner.process);
-        let epoch = runner.lease.as_ref().map_or(0, |lease| lease.revocation_epoch);
-        if forced && !runner.dismissed && self.link.is_some() {
-            runner.dismissed = true;
-            self.send(ToRunner::Revoke(Revoke { revocation_epoch: epoch + 1 }));
-        } else if place.host != self.here.host && !runner.dismissed {
-            // It can only be told when it dials, or be left to run out of grace.
+        let out_of_reach = place.host != self.here.host && !runner.dismissed;
+        let revoked = forced && self.revoke_runner();
+        // One elsewhere can only be told when it dials, or be left to run out of grace.
+        if out_of_reach && !revoked || self.pending.termination_failed && self.link.is_none() {
             return;
         }
         if !std::mem::replace(&mut self.pending.asking_environment, true) {
             self.effects.push(Effect::Terminate { place, process, patience });
         }
+    }
+
+    /// Tells a connected Runner to exit for good, and says whether there was one to tell.
+    pub(super) fn revoke_runner(&mut self) -> bool {
+        let linked = self.link.is_some();
+        let runner = self.core.runner.as_mut().filter(|runner| linked && !runner.dismissed);
+        let Some(runner) = runner else { return false };
+        runner.dismissed = true;
+        let epoch = runner.lease.as_ref().map_or(0, |lease| lease.revocation_epoch);
+        self.send(ToRunner::Revoke(Revoke { revocation_epoch: epoch + 1 }));
+        true
     }
 
     pub(super) fn on_suspended(&mut self, result: &CommandResult) {

@@ -201,7 +201,7 @@ impl Machine {
             Some(known) => known.effect == ToolEffect::Read,
             None => return Err(Refusal::UnknownTool(tool)),
         };
-        if harmless {
+        if harmless || !crate::json::is_storable(&call.input) {
             self.on_tool_call(call);
             return Ok(None);
         }

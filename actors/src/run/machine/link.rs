@@ -105,7 +105,10 @@ impl Machine {
                 (runner.ticket, runner.arriving) = (None, None);
             }
             match frame {
-                FromRunner::Pong(pong) => link.inbound.pong(&pong),
+                FromRunner::Pong(pong) => {
+                    link.inbound.pong(&pong);
+                    self.pending.replay_awaited_since = None;
+                }
                 FromRunner::Event(event) => {
                     if let Err(error) = self.on_event(&event) {
                         self.refuse(&error);

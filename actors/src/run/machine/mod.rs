@@ -114,6 +114,12 @@ struct Pending {
     quiet_snapshots: u32,
     calls: BTreeMap<CallId, calls::Progress>,
     closing: bool,
+    /// From the claim until the Runner has replayed what it had.
+    replay_awaited_since: Option<Timestamp>,
+    /// The Runner could not be ended, and is left alone until the next probe is due.
+    termination_failed: bool,
+    /// The run is to be given up, and then: the commit that does so is due.
+    leaving: bool,
     releasing: bool,
 }
 
@@ -139,7 +145,7 @@ impl Machine {
             gate: Gate::default(),
             link: None,
             timers: Timers::default(),
-            pending: Pending::default(),
+            pending: Pending { replay_awaited_since: Some(now), ..Pending::default() },
         };
         machine.log(Mark::Owner { server: from.fence.owner, generation: from.fence.generation });
         machine.handle(Input::News(news), now);
@@ -162,9 +168,12 @@ impl Machine {
             Input::Presence { place, presence } => self.on_presence(&place, presence),
             Input::Call { call, event } => self.on_call_event(call, event),
             Input::Tick => self.on_tick(),
-            Input::Release => self.pending.releasing = true,
+            Input::Release => self.pending.leaving = true,
         }
         self.advance();
+        // A successor on another machine could not finish a launch that is half done.
+        let launching = self.core.phase == Phase::Starting && self.pending.asking_environment;
+        self.pending.releasing = self.pending.leaving && !launching;
         self.refresh_view();
         self.end_step(from_runner);
     }

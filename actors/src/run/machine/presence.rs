@@ -10,16 +10,20 @@ use crate::run::state::Phase;
 
 impl Machine {
     pub(super) fn probe(&mut self) {
-        if let Some(runner) = &self.core.runner {
+        self.pending.probes = self.pending.probes.saturating_add(1);
+        if matches!(self.core.phase, Phase::Retiring { .. }) {
+            self.pending.termination_failed = false;
+        } else if let Some(runner) = &self.core.runner {
             self.effects
                 .push(Effect::Probe { place: runner.place.clone(), process: runner.process });
             self.pending.asking_environment = true;
-            self.pending.probes += 1;
         }
     }
 
     pub(super) fn on_presence(&mut self, place: &Place, presence: Presence) {
         self.pending.asking_environment = false;
+        self.pending.termination_failed = matches!(self.core.phase, Phase::Retiring { .. })
+            && matches!(presence, Presence::Alive(_) | Presence::Unknown);
         let Some(runner) = self.core.runner.as_mut().filter(|runner| runner.place == *place) else {
             return;
         };
@@ -68,7 +72,7 @@ impl Machine {
             return self.give_up_on_runner();
         }
         if matches!(self.core.phase, Phase::Queued | Phase::Ready) {
-            runner.away_since = None;
+            (runner.dismissed, runner.away_since) = (true, None);
             return;
         }
         let message = format!(

@@ -59,7 +59,7 @@ impl Machine {
             return self.retire(false);
         }
         match self.core.phase {
-            _ if self.pending.paused || self.core.hold.is_some() => {}
+            _ if self.pending.paused || self.pending.leaving || self.core.hold.is_some() => {}
             Phase::Ready if !self.pending.asking_environment => self.plan_launch(),
             Phase::Opened if self.takes_commands() => self.start_turn(),
             _ => {}
@@ -69,6 +69,12 @@ impl Machine {
     /// Records a new Runner, with a new directory and so new sequences. The environment ends the
     /// session's earlier Runners, with proof, before it launches this one.
     fn plan_launch(&mut self) {
+        let out_of_reach =
+            |runner: &RunnerRecord| runner.place.host != self.here.host && !runner.dismissed;
+        // One elsewhere has to be told to go, or to run out of grace.
+        if self.core.runner.as_ref().is_some_and(out_of_reach) && !self.revoke_runner() {
+            return;
+        }
         self.disconnect();
         let previous = self.core.runner.take().map(|runner| runner.place);
         let session = self.lineage.session;

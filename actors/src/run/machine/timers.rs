@@ -13,6 +13,8 @@ use crate::run::state::Phase;
 const AWAY_AFTER: Duration = Duration::from_secs(1);
 /// The Runner counts its grace from when it noticed, which can be later than we did.
 const GRACE_MARGIN: Duration = Duration::from_secs(5);
+/// Longer than either Runner waits between two dials.
+const REPLAY_PATIENCE: Duration = Duration::from_secs(10);
 const DISMISSAL: Duration = Duration::from_secs(5);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -71,14 +73,17 @@ impl Machine {
         let grace =
             away.filter(|_| unheld).map(|(since, grace)| later(since, grace + GRACE_MARGIN));
         let stop = core.stop.as_ref().filter(|stop| in_turn && (linked || !stop.ending));
-        let limit = self.budget().max_duration.filter(|_| in_turn && core.stop.is_none());
+        let limit = self.duration_limit().filter(|_| in_turn && core.stop.is_none());
+        // The turn may have ended in time while no server was up, so the replay is heard first.
+        let replay = self.pending.replay_awaited_since.map(|since| later(since, REPLAY_PATIENCE));
         let idle = match phase {
             Phase::Idle { until } => Some(*until),
             _ => None,
         };
         self.timers.set(Timer::Grace, grace);
         self.timers.set(Timer::Stop, stop.map(|stop| stop.deadline));
-        self.timers.set(Timer::Duration, core.started_at.zip(limit).map(|(at, d)| later(at, d)));
+        self.timers
+            .set(Timer::Duration, limit.map(|limit| replay.map_or(limit, |by| by.max(limit))));
         self.timers.set(Timer::Idle, idle);
 
         let starting = match phase {

@@ -7,7 +7,8 @@ use serde_json::json;
 
 use self::bench::{Bench, LINK};
 use super::{Effect, Input, News};
-use crate::environment::Presence;
+use crate::decision::Control;
+use crate::environment::{Presence, Process};
 use crate::log::Body;
 use crate::run::state::Admission;
 
@@ -173,6 +174,54 @@ fn usage_is_counted_once_and_a_budget_stops_the_turn_with_the_report_that_crosse
     assert_eq!(bench.command_kinds(), [CommandType::TurnInterrupt]);
     let receipts = bench.commits.iter().flat_map(|writes| &writes.receipts);
     assert_eq!(receipts.map(|(_, counts)| counts.input_tokens).collect::<Vec<_>>(), [60, 40, 1]);
+}
+
+#[test]
+fn a_turn_that_ended_in_time_during_an_outage_is_not_over_its_budget() {
+    for (ended, status) in [(true, Status::Succeeded), (false, Status::Stopping)] {
+        let mut bench = Bench::in_turn("budget.max_duration = '60s'", STREAMING);
+        bench.now += std::time::Duration::from_secs(100);
+        bench.take_over(News::default());
+        bench.wait(1, &Presence::Unknown);
+        bench.connect(STREAMING);
+        if ended {
+            bench.event("turn.completed", json!({}));
+            bench.event("run.terminal", json!({}));
+        }
+        bench.wait(0, &Presence::Unknown);
+        assert_eq!(bench.stored.status, status);
+    }
+}
+
+#[test]
+fn a_run_is_not_released_in_mid_launch() {
+    let mut bench = Bench::admitted("");
+    bench.input(Input::Release);
+    assert!(!bench.commits.iter().any(|writes| writes.release));
+    bench.presence(Presence::Alive(Process { pid: 7, start: 7 }));
+    assert!(bench.commits.last().unwrap().release);
+}
+
+#[test]
+fn a_termination_that_fails_is_tried_again_only_after_a_pause() {
+    let mut bench = Bench::in_turn("", STREAMING);
+    bench.input(Input::Detached { link: LINK, refusal: None });
+    bench.input(Input::News(bench.stop(true)));
+    bench.presence(Presence::Unknown);
+    bench.wait(1, &Presence::Unknown);
+    let tries = bench.effects.iter().filter(|effect| matches!(effect, Effect::Terminate { .. }));
+    assert_eq!(tries.count(), 5);
+}
+
+#[test]
+fn a_flood_of_steers_for_an_absent_runner_does_not_wedge_the_run() {
+    let mut bench = Bench::in_turn("", STREAMING);
+    bench.input(Input::Detached { link: LINK, refusal: None });
+    let controls = (1..=1000).map(|number| (number, Control::Steer { text: "left".into() }));
+    bench.input(Input::News(News { controls: controls.collect(), ..News::default() }));
+    bench.connect(STREAMING);
+    bench.usage(1);
+    assert_eq!((bench.commands().len(), bench.acks()), (32, 1));
 }
 
 #[test]
