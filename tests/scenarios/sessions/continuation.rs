@@ -103,6 +103,7 @@ async fn criteria_may_differ_from_turn_to_turn(world: World, lifecycle: Lifecycl
     for later in [second_cast, third_cast] {
         assert_eq!(later.provider_session, cast.provider_session);
         assert_eq!(later.runner == cast.runner, lifecycle == Lifecycle::Warm);
+        assert!(later.agent != cast.agent || world.runner == Runner::BuiltIn);
     }
     expect_spent(&server, &[&first, &judged, &last]).await;
 }
