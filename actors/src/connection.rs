@@ -13,7 +13,7 @@ use holdover_protocol::message::{Binding, Codec, FromRunner, ToRunner};
 use holdover_protocol::{MAX_FRAME_BYTES, ProtocolError};
 use holdover_storage::{Head, RunId, ServerId, StorageError};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
-use tokio::time::timeout;
+use tokio::time::{Instant, MissedTickBehavior, interval_at, timeout};
 
 use crate::backoff::Backoff;
 use crate::boot::{Boot, RunHandle};
@@ -25,7 +25,13 @@ use crate::run::{Admit, Attach, Feeding, Frames, now, open_state};
 /// A Runner gives each step 2 s, and retries when it is closed on.
 const STEP: Duration = Duration::from_millis(1800);
 const WRITE_TIMEOUT: Duration = Duration::from_secs(20);
+/// A machine can vanish without closing its sockets. The pings also keep a proxy's idle timeout off
+/// a quiet Runner.
+const PING_AFTER: Duration = Duration::from_secs(25);
+const MAX_SILENT_TICKS: u32 = 2;
 const FRAMES_PER_LOT: usize = 256;
+/// A Runner's ping waits behind its backlog, so whoever works through one must speak up unasked.
+const BYTES_PER_PONG: usize = 512 * 1024;
 /// Above the most commands that a run can have without results.
 const OUTBOUND_MESSAGES: usize = 512;
 
@@ -230,7 +236,10 @@ impl Connection {
         // Frames are opened while the run is busy with the last lot, up to a limit, since they
         // take several times the room in the socket's buffers.
         let turn = Arc::new(Semaphore::new(1));
-        let mut bytes = 0;
+        let (mut bytes, mut since_pong) = (0, 0);
+        let mut ticks = interval_at(Instant::now() + PING_AFTER, PING_AFTER);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut silent_ticks = 0;
         loop {
             let has_room = self.frames.len() < FRAMES_PER_LOT && bytes < MAX_FRAME_BYTES;
             tokio::select! {
@@ -239,11 +248,23 @@ impl Connection {
                     self.send(session, &codec, &message.ok_or(Ended::Closed)?).await?;
                 }
                 message = stream.next(), if has_room => {
+                    silent_ticks = 0;
                     bytes += self.open(session, &codec, message).await?;
                 }
                 permit = turn.clone().acquire_owned(), if !self.frames.is_empty() => {
                     self.pass_on(permit.ok());
-                    bytes = 0;
+                    since_pong += std::mem::take(&mut bytes);
+                    if since_pong >= BYTES_PER_PONG {
+                        since_pong = 0;
+                        write(session.pong(b"")).await?;
+                    }
+                }
+                _ = ticks.tick(), if has_room => {
+                    silent_ticks += 1;
+                    if silent_ticks > MAX_SILENT_TICKS {
+                        return Err(Ended::Late);
+                    }
+                    write(session.ping(b"")).await?;
                 }
             }
         }
