@@ -73,75 +73,6 @@ pub enum Verdict {
     Fenced,
 }
 
-/// Only heads that are locked here, with owner, generation and sequence as expected, are written.
-/// Locked rows are skipped, since waiting could deadlock with a claim.
-macro_rules! fenced_writes {
-    () => {
-        "WITH locked AS MATERIALIZED (
-            SELECT e.*
-            FROM unnest($2::uuid[], $3::int[], $4::bigint[], $5::bigint[], $6::bigint[],
-                        $7::bigint[], $8::int[], $9::bool[], $10::bytea[], $11::bytea[],
-                        $12::text[], $13::bytea[])
-                AS e (run, generation, seq, source_seq, marks, text, controls_seen, release,
-                      state, log, envelope, snapshot),
-            LATERAL (
-                SELECT FROM heads h
-                WHERE h.run = e.run AND h.owner = $1 AND h.generation = e.generation
-                  AND h.seq = e.seq - 1
-                FOR NO KEY UPDATE SKIP LOCKED
-            ) fence
-        ), head AS (
-            UPDATE heads h
-            SET seq = e.seq, source_seq = e.source_seq, log_marks = e.marks, log_text = e.text,
-                controls_seen = e.controls_seen, state = coalesce(e.state, h.state),
-                owner = CASE WHEN NOT e.release THEN h.owner END
-            FROM locked e WHERE h.run = e.run
-        ), appended AS (
-            INSERT INTO log SELECT run, marks, text, log FROM locked WHERE log IS NOT NULL
-        ), snapshot AS (
-            INSERT INTO snapshots
-            SELECT run, envelope, snapshot FROM locked WHERE snapshot IS NOT NULL
-            ON CONFLICT (run) DO UPDATE SET envelope = excluded.envelope, body = excluded.body
-        ), ours AS MATERIALIZED (
-            SELECT array_agg(run) AS runs FROM locked
-        ), added AS (
-            INSERT INTO parts
-            SELECT p.* FROM unnest($14::uuid[], $15::int[], $16::bytea[]) AS p (run, part, body), ours
-            WHERE p.run = ANY (ours.runs)
-        ), removed AS (
-            DELETE FROM parts p USING unnest($17::uuid[], $18::int[]) AS r (run, part), ours
-            WHERE p.run = r.run AND p.part = r.part AND r.run = ANY (ours.runs)
-        )"
-    };
-}
-
-const LEAN: &str = concat!(fenced_writes!(), " SELECT run FROM locked");
-
-/// Most batches change nothing that readers see, and are spared the cost of starting these too.
-const FULL: &str = concat!(
-    fenced_writes!(),
-    ", shown AS (
-        UPDATE runs r
-        SET status = v.status, summary = v.summary, outcome = coalesce(v.outcome, r.outcome),
-            tokens = v.tokens, cost_micros = v.cost_micros,
-            started_at = (v.summary ->> 'started_at')::timestamptz,
-            finished_at = CASE WHEN v.is_final THEN coalesce(r.finished_at, now()) END
-        FROM unnest($19::uuid[], $20::text[], $21::bool[], $22::jsonb[], $23::bytea[],
-                    $24::bigint[], $25::bigint[])
-            AS v (run, status, is_final, summary, outcome, tokens, cost_micros), ours
-        WHERE r.id = v.run AND v.run = ANY (ours.runs)
-    ), receipt AS (
-        INSERT INTO usage_receipts (run, number, counts)
-        SELECT u.* FROM unnest($26::uuid[], $27::bigint[], $28::jsonb[]) AS u (run, number, counts),
-            ours
-        WHERE u.run = ANY (ours.runs)
-    ), decision AS (
-        INSERT INTO decisions (run, id, request)
-        SELECT d.* FROM unnest($29::uuid[], $30::uuid[], $31::bytea[]) AS d (run, id, request), ours
-        WHERE d.run = ANY (ours.runs)
-    ) SELECT run FROM locked"
-);
-
 pub(crate) type Column<'a> = Box<dyn ToSql + Send + Sync + 'a>;
 
 /// Turns rows into one array parameter for each expression.
@@ -163,42 +94,133 @@ pub(crate) fn signed(count: u64) -> i64 {
     count.try_into().unwrap_or(i64::MAX)
 }
 
-fn with_run<'a, T: 'a, I: IntoIterator<Item = &'a T>>(
+fn with_run<'a, I: IntoIterator>(
     batch: &'a [&'a Checkpoint],
     items: impl Fn(&'a Checkpoint) -> I,
-) -> impl Iterator<Item = (RunId, &'a T)> {
+) -> impl Iterator<Item = (RunId, I::Item)> {
     batch.iter().flat_map(move |entry| items(entry).into_iter().map(|item| (entry.fence.run, item)))
 }
 
-fn statement<'a>(owner: ServerId, batch: &'a [&'a Checkpoint]) -> (&'static str, Vec<Column<'a>>) {
-    let mut params: Vec<Column> = vec![Box::new(owner)];
-    params.extend(columns!(
-        batch.iter().copied(),
-        |entry| entry.fence.run,
-        entry.fence.generation,
-        entry.seq,
-        signed(entry.cursors.source_seq),
-        entry.cursors.log.marks,
-        entry.cursors.log.text,
-        entry.cursors.controls_seen,
-        entry.release,
-        entry.state.as_deref(),
-        entry.log.as_deref(),
-        entry.snapshot.as_ref().map(|snapshot| &snapshot.envelope),
-        entry.snapshot.as_ref().map(|snapshot| &snapshot.body),
-    ));
-    let added = with_run(batch, |entry| &entry.added_parts);
-    params.extend(columns!(added, |(run, (part, body))| run, part, body));
-    params.extend(columns!(with_run(batch, |entry| &entry.removed_parts), |(run, part)| run, part));
+/// Postgres spends more on starting a write than on one row of it, so a batch's statement has only
+/// the writes that the batch needs. That makes at most 128 statements to prepare.
+///
+/// Joins say `= ANY (ARRAY[..])`, which only an index lookup can serve. With `=`, a plan that was
+/// made while the table was small reads all of it for each batch, however it has grown since.
+struct Statement<'a> {
+    sql: String,
+    params: Vec<Column<'a>>,
+}
 
-    let lean = |entry: &&Checkpoint| {
-        entry.view.is_none() && entry.receipts.is_empty() && entry.decisions.is_empty()
-    };
-    if batch.iter().all(lean) {
-        return (LEAN, params);
+impl<'a> Statement<'a> {
+    /// Only heads that are locked here, with owner, generation and sequence as expected, are
+    /// written. Locked rows are skipped, since waiting could deadlock with a claim.
+    fn fenced(owner: ServerId, batch: &'a [&'a Checkpoint]) -> Self {
+        let mut statement = Self { sql: String::new(), params: vec![Box::new(owner)] };
+        let entries = statement.rows(
+            "run uuid, generation int, seq bigint, source_seq bigint, marks bigint, text bigint, \
+             controls_seen int, release bool, state bytea",
+            columns!(
+                batch.iter().copied(),
+                |entry| entry.fence.run,
+                entry.fence.generation,
+                entry.seq,
+                signed(entry.cursors.source_seq),
+                entry.cursors.log.marks,
+                entry.cursors.log.text,
+                entry.cursors.controls_seen,
+                entry.release,
+                entry.state.as_deref(),
+            ),
+        );
+        statement.sql = format!(
+            "WITH locked AS (
+                UPDATE heads h
+                SET seq = e.seq, source_seq = e.source_seq, log_marks = e.marks, log_text = e.text,
+                    controls_seen = e.controls_seen, state = coalesce(e.state, h.state),
+                    owner = CASE WHEN NOT e.release THEN h.owner END
+                FROM ({entries}) e, LATERAL (
+                    SELECT run FROM heads
+                    WHERE run = e.run AND owner = $1 AND generation = e.generation
+                      AND seq = e.seq - 1
+                    FOR NO KEY UPDATE SKIP LOCKED
+                ) fence
+                WHERE h.run = ANY (ARRAY[fence.run]) RETURNING h.run
+            )"
+        );
+        statement
     }
-    params.extend(columns!(
-        with_run(batch, |entry| entry.view.as_deref()),
+
+    /// A query that zips `arrays`. In a select list, `unnest` copies nothing into a tuple store.
+    fn rows(&mut self, columns: &str, arrays: impl IntoIterator<Item = Column<'a>>) -> String {
+        let columns = columns.split(", ").filter_map(|column| column.split_once(' '));
+        let unnested = columns.zip(arrays).map(|((name, kind), array)| {
+            self.params.push(array);
+            format!("unnest(${}::{kind}[]) AS {name}", self.params.len())
+        });
+        format!("SELECT {}", unnested.collect::<Vec<_>>().join(", "))
+    }
+
+    /// Adds `write`, in which `{ours}` stands for the rows of the runs that passed the fence.
+    fn add(&mut self, write: &str, columns: &str, arrays: impl IntoIterator<Item = Column<'a>>) {
+        let rows = self.rows(columns, arrays);
+        let ours = format!("(SELECT * FROM ({rows}) e WHERE run = ANY (ARRAY(TABLE locked))) e");
+        self.sql += &format!(", w{} AS ({})", self.params.len(), write.replace("{ours}", &ours));
+    }
+}
+
+fn statement<'a>(owner: ServerId, batch: &'a [&'a Checkpoint]) -> Statement<'a> {
+    let mut statement = Statement::fenced(owner, batch);
+    macro_rules! write_if_any {
+        ($items:expr, $write:literal, $columns:literal, $($values:tt)+) => {
+            let mut items = with_run(batch, $items).peekable();
+            if items.peek().is_some() {
+                statement.add($write, $columns, columns!(items, $($values)+));
+            }
+        };
+    }
+    write_if_any!(
+        |entry| entry.log.as_ref().map(|body| (entry.cursors.log, body)),
+        "INSERT INTO log (run, marks, text, body) SELECT * FROM {ours}",
+        "run uuid, marks bigint, text bigint, body bytea",
+        |(run, (end, body))| run,
+        end.marks,
+        end.text,
+        body
+    );
+    write_if_any!(
+        |entry| &entry.snapshot,
+        "INSERT INTO snapshots (run, envelope, body) SELECT * FROM {ours}
+         ON CONFLICT (run) DO UPDATE SET envelope = excluded.envelope, body = excluded.body",
+        "run uuid, envelope text, body bytea",
+        |(run, snapshot)| run,
+        &snapshot.envelope,
+        &snapshot.body
+    );
+    write_if_any!(
+        |entry| &entry.added_parts,
+        "INSERT INTO parts (run, part, body) SELECT * FROM {ours}",
+        "run uuid, part int, body bytea",
+        |(run, (part, body))| run,
+        part,
+        body
+    );
+    write_if_any!(
+        |entry| &entry.removed_parts,
+        "DELETE FROM parts p USING {ours} WHERE p.run = ANY (ARRAY[e.run]) AND p.part = e.part",
+        "run uuid, part int",
+        |(run, part)| run,
+        part
+    );
+    write_if_any!(
+        |entry| entry.view.as_deref(),
+        "UPDATE runs r
+         SET status = e.status, summary = e.summary, outcome = coalesce(e.outcome, r.outcome),
+             tokens = e.tokens, cost_micros = e.cost_micros,
+             started_at = (e.summary ->> 'started_at')::timestamptz,
+             finished_at = CASE WHEN e.is_final THEN coalesce(r.finished_at, now()) END
+         FROM {ours} WHERE r.id = ANY (ARRAY[e.run])",
+        "run uuid, status text, is_final bool, summary jsonb, outcome bytea, tokens bigint, \
+         cost_micros bigint",
         |(run, view)| run,
         view.status.as_str(),
         view.status.is_final(),
@@ -206,12 +228,25 @@ fn statement<'a>(owner: ServerId, batch: &'a [&'a Checkpoint]) -> (&'static str,
         view.outcome.as_deref(),
         signed(view.summary.usage.counts.tokens()),
         signed(view.summary.usage.counts.cost_micros),
-    ));
-    let receipts = with_run(batch, |entry| &entry.receipts);
-    params.extend(columns!(receipts, |(run, (number, counts))| run, number, Json(counts)));
-    let decisions = with_run(batch, |entry| &entry.decisions);
-    params.extend(columns!(decisions, |(run, (id, request))| run, id, request));
-    (FULL, params)
+    );
+    write_if_any!(
+        |entry| &entry.receipts,
+        "INSERT INTO usage_receipts (run, number, counts) SELECT * FROM {ours}",
+        "run uuid, number bigint, counts jsonb",
+        |(run, (number, counts))| run,
+        number,
+        Json(counts)
+    );
+    write_if_any!(
+        |entry| &entry.decisions,
+        "INSERT INTO decisions (run, id, request) SELECT * FROM {ours}",
+        "run uuid, id uuid, request bytea",
+        |(run, (id, request))| run,
+        id,
+        request
+    );
+    statement.sql += " SELECT run FROM locked";
+    statement
 }
 
 impl Store {
@@ -222,11 +257,11 @@ impl Store {
         owner: ServerId,
         batch: &[&Checkpoint],
     ) -> Result<Vec<Verdict>, StorageError> {
-        let (sql, columns) = statement(owner, batch);
+        let Statement { sql, params: columns } = statement(owner, batch);
         let params: Vec<&(dyn ToSql + Sync)> =
             columns.iter().map(|column| &**column as _).collect();
         let written: Vec<RunId> =
-            self.checkpoints.map(sql, &params, |row| Ok(row.try_get(0)?)).await?;
+            self.checkpoints.map(&sql, &params, |row| Ok(row.try_get(0)?)).await?;
         if written.len() == batch.len() {
             return Ok(vec![Verdict::Committed; batch.len()]);
         }
