@@ -63,7 +63,7 @@ impl Database {
     }
 
     pub async fn open(&self, options: StoreOptions) -> Result<Store> {
-        Ok(Store::open(&self.url, std::slice::from_ref(&self.key), options).await?)
+        Ok(Box::pin(Store::open(&self.url, std::slice::from_ref(&self.key), options)).await?)
     }
 
     /// The postmaster. Another machine's, or another user's, cannot be measured.
@@ -73,7 +73,7 @@ impl Database {
 
     /// Leaves nothing of one arm to burden the next.
     pub async fn reset(&self) -> Result<()> {
-        self.drop_schemas().await?;
+        Box::pin(self.drop_schemas()).await?;
         if self.private.is_some() {
             self.observer.checkpoint().await?;
         }

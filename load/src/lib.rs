@@ -103,13 +103,14 @@ impl Load {
 
         let progress = Progress::default();
         progress.step("Starting Postgres");
-        let start = Database::start(self.database_url.as_deref());
+        let start = Box::pin(Database::start(self.database_url.as_deref()));
         let Some(database) = stop.run_until_cancelled(start).await else { return Ok(None) };
         let bench = Bench { database: database?, progress, quick: self.quick };
-        let outcome = stop.run_until_cancelled(self.scenario.run(&bench)).await;
+        // Boxed here and below, because a debug build keeps many copies of a future on its stack.
+        let outcome = stop.run_until_cancelled(Box::pin(self.scenario.run(&bench))).await;
         bench.progress.step("Cleaning up");
         let host = bench.database.host.clone();
-        let closed = bench.database.close().await;
+        let closed = Box::pin(bench.database.close()).await;
         let report = outcome.transpose()?;
         closed?;
 

@@ -14,12 +14,12 @@ use crate::process::Process;
 use crate::report::{Arm, Bound, Gate, Report, Unit};
 
 const WARM_UP_REQUESTS: usize = 120;
-/// Controls alone are paced for this fraction of the duration, or come in at most so many waves.
+/// Controls alone are paced for this fraction of the duration, or come in a wave for each second of
+/// that until there are enough.
 const ALONE_SHARE: f64 = 2.0 / 13.0;
-const ALONE_WAVES: usize = 10;
 const ALONE_CONTROLS: usize = 3000;
 
-/// Sets an arm up, runs it, and adds it to `report` with its notes.
+/// Sets an arm up and runs it. Anything amiss is noted in `report`.
 pub async fn run(
     bench: &Bench,
     report: &mut Report,
@@ -31,9 +31,9 @@ pub async fn run(
     let mut arm = Arm::new(plan.name(), name);
     progress.step(format!("{}: setting up", arm.title()));
     database.reset().await?;
-    let pacer = Pacer::new(Stage::set_up(database, plan, variant).await?);
+    let pacer = Pacer::new(Box::pin(Stage::set_up(database, plan, variant)).await?);
     let stage = &pacer.stage;
-    let warm_up = warm_up(&pacer).await?;
+    let warm_up = Box::pin(warm_up(&pacer)).await?;
 
     progress.step(format!("{}: controls alone", arm.title()));
     let alone = Alone::measure(bench, &pacer).await?;
@@ -80,13 +80,13 @@ async fn start_meter(bench: &Bench) -> Result<Meter<'_>> {
 /// Opens the connections and prepares the statements. Gives the number of controls that took.
 async fn warm_up(pacer: &Pacer) -> Result<usize> {
     let (plan, due) = (pacer.stage.plan, Duration::ZERO);
+    // First, because new statistics make Postgres plan again.
+    pacer.stage.store.vacuum().await?;
     let mut controls = 0;
     let everyone: Vec<_> = plan.everyone(due, Operation::Control).collect();
     for wave in everyone.chunks(plan.pending_limit()) {
         controls += flawless(pacer.play(wave.iter().copied()).await?)?.controls.count();
     }
-    pacer.stage.store.vacuum().await?;
-    // After the vacuum, whose statistics make Postgres plan again.
     let requests = plan.requests().take(WARM_UP_REQUESTS);
     flawless(pacer.play(requests.map(|offer| Offer { due, ..offer })).await?)?;
     Ok(controls)
@@ -121,12 +121,12 @@ impl Alone {
             controls += tally.controls.count();
             bytes_stored += tally.bytes_stored;
         };
-        // The baseline's leases have to last through this.
+        // Capped, since the baseline's leases have to last through it.
         let length = plan
             .duration
             .mul_f64(ALONE_SHARE)
             .clamp(Duration::from_secs(1), Duration::from_secs(10));
-        let waves = (length.as_secs() as usize).clamp(2, ALONE_WAVES);
+        let waves = (length.as_secs() as usize).max(2);
         let meter = start_meter(bench).await?;
         match plan.mode {
             Mode::Steady => {
