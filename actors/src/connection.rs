@@ -1,5 +1,6 @@
 //! One Runner's socket: the handshake, finding the run's owner, and then framing and encryption.
 
+use std::io::ErrorKind::InvalidData;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
@@ -302,7 +303,12 @@ impl Connection {
             Err(actix_ws::ProtocolError::Overflow) => {
                 Err(ProtocolError::Unexpected("at most 1 MiB"))?
             }
-            Ok(AggregatedMessage::Close(_)) | Err(_) => return Err(Ended::Closed),
+            Ok(AggregatedMessage::Close(_)) => return Err(Ended::Closed),
+            Err(actix_ws::ProtocolError::Io(error)) if error.kind() != InvalidData => {
+                return Err(Ended::Closed);
+            }
+            // Counted like any refusal, or a Runner that repeats it would redial for ever.
+            Err(_) => Err(ProtocolError::Unexpected("a valid WebSocket frame"))?,
         }
         Ok(0)
     }
