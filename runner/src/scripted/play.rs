@@ -1,6 +1,7 @@
 //! Carries out the steps of one turn.
 
 use std::fs::File;
+use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -10,13 +11,14 @@ use holdover_protocol::event::{TurnEnd, UsageReport};
 use holdover_protocol::question::{AnswerMode, Choice, CustomAnswer, Question};
 use serde_json::{Value, json};
 use tokio::sync::{mpsc, oneshot, watch};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use super::script::Step;
 use super::session::Session;
 use crate::provider::{Report, ToolReply};
 
-const GATE_POLL: Duration = Duration::from_millis(10);
+/// A gate is looked at less often the longer it stays shut, so that many agents can wait cheaply.
+const GATE_POLL: RangeInclusive<Duration> = Duration::from_millis(10)..=Duration::from_millis(100);
 
 /// `Err` ends the turn early.
 type Played<T = ()> = Result<T, TurnEnd>;
@@ -119,8 +121,9 @@ impl Player {
     }
 
     async fn gate(&self, name: &str) {
+        let began = Instant::now();
         while !self.workspace.join(name).exists() {
-            sleep(GATE_POLL).await;
+            sleep((began.elapsed() / 8).clamp(*GATE_POLL.start(), *GATE_POLL.end())).await;
         }
     }
 
