@@ -6,6 +6,7 @@ mod harness;
 mod admission;
 mod cli;
 mod demo;
+mod fleet;
 mod frozen;
 mod launch;
 mod load;

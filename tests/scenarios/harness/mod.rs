@@ -4,7 +4,10 @@
 //! whose prompts are scripts. Dropping the world ends all that it started.
 
 pub mod api;
+pub mod bank;
+pub mod daemons;
 pub mod database;
+pub mod garbler;
 pub mod model;
 pub mod peers;
 pub mod process;
