@@ -19,6 +19,9 @@ use tokio::net::TcpStream;
 
 use crate::api::{self, Api};
 
+/// actix makes its buffer larger when it has less room than this.
+const GROWS_BELOW: usize = 1024;
+
 pub(crate) fn serve(listener: TcpListener, api: web::Data<Api>) -> io::Result<Server> {
     let service = move || {
         let app = App::new().app_data(api.clone()).configure(api::routes).into_factory();
@@ -42,7 +45,7 @@ pub(crate) fn serve(listener: TcpListener, api: web::Data<Api>) -> io::Result<Se
     Ok(server.listen("holdover", listener, service)?.run())
 }
 
-/// A socket that yields after each read which fills the reader's buffer.
+/// A socket that yields after each read which nearly fills the reader's buffer.
 struct Paced {
     socket: TcpStream,
     filled: bool,
@@ -59,7 +62,7 @@ impl AsyncRead for Paced {
             return Poll::Pending;
         }
         ready!(Pin::new(&mut self.socket).poll_read(cx, buffer))?;
-        self.filled = buffer.remaining() == 0;
+        self.filled = buffer.remaining() < GROWS_BELOW;
         Poll::Ready(Ok(()))
     }
 }

@@ -240,8 +240,10 @@ impl Boot {
                 let actor = RunActor::new(owner, working, opened, feed, exit);
                 Context::with_receiver(receiver).into_future(actor).await;
             };
+            // Boxed, or the task that watches it would keep room for it too.
+            let actor = Box::pin(actor.instrument(span));
             actix::spawn(async move {
-                let ended = abort.run_until_cancelled(watched(actor.instrument(span))).await;
+                let ended = abort.run_until_cancelled(watched(actor)).await;
                 boot.runs.remove_if(&run, |_, handle| handle.generation == generation);
                 let exit = if ended.is_some() { exited.await.ok() } else { Some(Exit::Fenced) };
                 boot.registry.do_send(Event::RunEnded { run, exit, busy });

@@ -64,7 +64,8 @@ impl Greeter {
         let stream = stream.max_continuation_size(MAX_FRAME_BYTES);
         let mut socket = Socket { session, stream };
 
-        let greeted = socket.greet(&self.boot, run, link).await;
+        // Boxed, so that its room is given back.
+        let greeted = Box::pin(socket.greet(&self.boot, run, link)).await;
         drop(self.permit);
         match greeted {
             Ok(connection) => connection.serve(&mut socket).await,
@@ -84,7 +85,7 @@ struct Connection {
     run: actix::Addr<crate::run::RunActor>,
     hello: Hello,
     channel: Channel,
-    outbound: mpsc::Receiver<ToRunner>,
+    outbound: mpsc::Receiver<Box<ToRunner>>,
     /// Opened, and not yet with the run.
     frames: Vec<FromRunner>,
 }
@@ -225,7 +226,9 @@ impl Connection {
 
     async fn relay(&mut self, socket: &mut Socket) -> Result<std::convert::Infallible, Ended> {
         let first = timeout(WRITE_TIMEOUT, self.outbound.recv()).await.map_err(|_| Ended::Late)?;
-        let Some(ToRunner::Welcome(welcome)) = first else { return Err(Ended::Closed) };
+        let Some(ToRunner::Welcome(welcome)) = first.map(|first| *first) else {
+            return Err(Ended::Closed);
+        };
         let binding = Binding {
             connection_id: format!("connection-{}", &nonce()[..16]),
             connection_lease_id: welcome.connection_lease_id.clone(),
@@ -246,7 +249,7 @@ impl Connection {
             tokio::select! {
                 biased;
                 message = self.outbound.recv() => {
-                    self.send(session, &codec, &message.ok_or(Ended::Closed)?).await?;
+                    self.send(session, &codec, &*message.ok_or(Ended::Closed)?).await?;
                 }
                 message = stream.next(), if has_room => {
                     silent_ticks = 0;

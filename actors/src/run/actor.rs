@@ -39,7 +39,7 @@ pub(crate) struct RunActor {
     pub(super) spec: Arc<Spec>,
     pub(super) feed: Arc<Feed>,
     /// The current connection, and any whose last messages still wait for a commit.
-    pub(super) links: Vec<(LinkId, mpsc::Sender<ToRunner>)>,
+    pub(super) links: Vec<(LinkId, mpsc::Sender<Box<ToRunner>>)>,
     pub(super) woken: watch::Sender<()>,
     pub(super) calls: CancellationToken,
     machine: Machine,
@@ -182,7 +182,8 @@ pub(crate) struct Attach {
     pub link: LinkId,
     pub hello: Box<Hello>,
     pub grant: Grant,
-    pub outbound: mpsc::Sender<ToRunner>,
+    /// Boxed, since a channel keeps room for 32 messages.
+    pub outbound: mpsc::Sender<Box<ToRunner>>,
 }
 
 impl Handler<Attach> for RunActor {

@@ -19,7 +19,7 @@ impl RunActor {
             // A connection that cannot keep up is closed, and the Runner's next gets it all again.
             Effect::Send(link, message) => {
                 let open = self.links.iter().find(|(id, _)| *id == link);
-                if open.is_some_and(|(_, outbound)| outbound.try_send(message).is_err()) {
+                if open.is_some_and(|(_, outbound)| outbound.try_send(Box::new(message)).is_err()) {
                     self.links.retain(|(id, _)| *id != link);
                 }
             }
