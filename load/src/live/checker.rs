@@ -9,6 +9,9 @@ use holdover_storage::workload::Committed;
 
 use crate::report::{Arm, Bound, Gate, Unit};
 
+/// Longer than any word.
+const MAX_WORD: usize = 32;
+
 /// The text of an agent's delta. The scripted agent's `say` has the same.
 pub fn word(number: usize) -> String {
     format!("w{number} ")
@@ -68,7 +71,8 @@ impl Reader {
     pub fn read(&mut self, text: &str) {
         let text = std::mem::take(&mut self.unfinished) + text;
         let mut words = text.split(' ');
-        self.unfinished = words.next_back().unwrap_or_default().into();
+        // Cut, so that text without spaces is not copied again and again.
+        self.unfinished = words.next_back().unwrap_or_default().chars().take(MAX_WORD).collect();
         for word in words {
             let number = word.strip_prefix('w').and_then(|number| number.parse::<usize>().ok());
             match number.filter(|number| *number < self.seen.len()) {
