@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use holdover_protocol::TICKET_VARIABLE;
 use holdover_storage::workload::Witness;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
@@ -181,7 +181,7 @@ impl<'a> Fleet<'a> {
         for puppet in &puppets {
             puppet.end_turn().await?;
         }
-        self.audited(async { Ok(sleep(FREEZE).await) }).await?;
+        self.audited(sleep(FREEZE).map(Ok)).await?;
         self.witness.thaw().await?;
 
         let api = &self.cluster.api;

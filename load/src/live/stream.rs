@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::{Args, value_parser};
+use futures::FutureExt;
 use futures::future::try_join_all;
 use tokio::time::{Instant, sleep};
 
@@ -65,7 +66,7 @@ impl Stream {
         let meter = Meter::start(&bench.database).await?;
         meter.add_server(Process::alone(server.pid()));
         let chatter = Chatter::begin(&puppets, WORD_EVERY);
-        let talk = chatter.during(viewers, async { Ok(sleep(length).await) });
+        let talk = chatter.during(viewers, sleep(length).map(Ok));
         let mut faults = fleet.audited(talk).await?;
         let mut arm = arm("paced", chatter.words_said(), &meter.usage().await?);
         arm.latency("agent_to_viewer", chatter.delays.borrow().plotted());

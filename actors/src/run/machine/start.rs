@@ -171,7 +171,7 @@ impl Machine {
         let resuming = self.core.conversation.as_ref().map(|c| c.provider_session.as_str());
         let opened = result.text("providerSessionId");
         let problem = match (result.command_type, result.failure()) {
-            _ if self.core.finished.is_some() => return,
+            _ if self.core.finished.is_some() || self.core.phase == Phase::Ready => return,
             (_, Some(reason)) => reason,
             (CommandType::SessionOpen, None) if self.core.phase == Phase::Starting => {
                 match opened {
@@ -190,6 +190,9 @@ impl Machine {
             let message = "The agent could not resume its session. The run's events say why.";
             let reason = Reason::new(HoldCode::ProviderSessionLost, message);
             self.hold(reason, &[Action::Retry, Action::Fresh]);
+        } else if result.command_type == CommandType::SessionOpen {
+            // Agents that first start together on one home can trip over each other.
+            self.relaunch(&format!("could not start its agent: {problem}"));
         } else {
             let message = format!("The agent did not start: {problem}");
             self.fail(Failure::new(FailureCode::StartFailed, message));

@@ -194,6 +194,18 @@ fn a_turn_that_ended_in_time_during_an_outage_is_not_over_its_budget() {
 }
 
 #[test]
+fn an_agent_that_fails_to_open_a_new_session_is_launched_again() {
+    let mut bench = Bench::admitted("");
+    bench.presence(Presence::Alive(Process { pid: 7, start: 7 }));
+    bench.connect(STREAMING);
+    bench.complete(CommandType::RunPrepare, json!({}));
+    bench.complete(CommandType::SessionOpen, json!({ "status": "rejected" }));
+    assert!(
+        matches!(bench.effects.last(), Some(Effect::Launch(launch)) if launch.place.launch == 2)
+    );
+}
+
+#[test]
 fn a_run_is_not_released_in_mid_launch() {
     let mut bench = Bench::admitted("");
     bench.input(Input::Release);
