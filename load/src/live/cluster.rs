@@ -12,10 +12,11 @@ use anyhow::{Context, Result, bail};
 use holdover_config::MasterKey;
 use holdover_storage::RunId;
 use parking_lot::Mutex;
-use reqwest::{Client, Method, RequestBuilder, StatusCode};
+use reqwest::{Client, Method, RequestBuilder};
 use serde::Deserialize;
 use serde_json::Value;
 use tempfile::TempDir;
+use tokio::sync::RwLock;
 
 use crate::database::Database;
 use crate::orphans::Orphans;
@@ -66,6 +67,7 @@ impl<'a> Cluster<'a> {
         fs::write(dir.path().join("holdover.toml"), config)?;
         let api = Api {
             balancer: Balancer::default(),
+            unanswered: Arc::default(),
             token: MasterKey::from(rand::random::<[u8; 32]>()).to_base64(),
             // A proxy in the environment must not get the load.
             http: Client::builder().no_proxy().read_timeout(PATIENCE).build()?,
@@ -118,14 +120,8 @@ pub struct Api {
     pub balancer: Balancer,
     pub token: String,
     http: Client,
-}
-
-/// A reply that was no success.
-#[derive(Debug, thiserror::Error)]
-#[error("{status}: {problem}")]
-pub struct Refusal {
-    pub status: StatusCode,
-    pub problem: Value,
+    /// Held shared by each request until its reply begins.
+    unanswered: Arc<RwLock<()>>,
 }
 
 impl Api {
@@ -136,7 +132,14 @@ impl Api {
         Self { balancer, ..self.clone() }
     }
 
-    pub fn request(&self, method: Method, path: &str) -> Result<RequestBuilder> {
+    /// Takes a server out of rotation, and waits for the requests that are on their way. A server
+    /// that exits closes connections whose requests it has not begun to read.
+    pub async fn retire(&self, server: &ServerProcess) {
+        self.balancer.remove(server);
+        drop(self.unanswered.write().await);
+    }
+
+    fn request(&self, method: Method, path: &str) -> Result<RequestBuilder> {
         let server = self.balancer.pick().context("no server is in rotation")?;
         Ok(self.http.request(method, format!("http://{server}{path}")).bearer_auth(&self.token))
     }
@@ -148,11 +151,11 @@ impl Api {
         path: &str,
         body: &Value,
     ) -> Result<reqwest::Response> {
+        let _unanswered = self.unanswered.read().await;
         let request = self.request(method.clone(), path)?;
         let response = if body.is_null() { request } else { request.json(body) }.send().await?;
         if !response.status().is_success() {
-            let refusal = Refusal { status: response.status(), problem: response.json().await? };
-            bail!(anyhow::Error::new(refusal).context(format!("{method} {path}")));
+            bail!("{method} {path}: {}: {}", response.status(), response.text().await?);
         }
         Ok(response)
     }

@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::chatter::Chatter;
 use super::checker::Faults;
-use super::cluster::{Api, Refusal, patiently};
+use super::cluster::{Api, patiently};
 use super::fleet::Fleet;
 use super::puppet::Puppet;
 use super::{MAX_RUNS, judge_connections};
@@ -96,7 +96,6 @@ impl Deploy {
         arm.metric("handovers", pauses.count() as f64, Unit::Count);
         arm.metric("deltas", chatter.words_said() as f64, Unit::Count);
         arm.metric("requests", clients.latencies.borrow().count() as f64, Unit::Count);
-        arm.metric("requests_passed_on", clients.passed_on.get() as f64, Unit::Count);
         arm.metric("requests_failed", clients.failures.borrow().len() as f64, Unit::Count);
         meter.usage().await?.add_to(&mut arm);
         arm.latency("pause", pauses.plotted());
@@ -123,11 +122,11 @@ impl Deploy {
 
 /// Gives, for each run that `old` had, the time from SIGTERM to another server's welcome.
 async fn replace(api: &Api, old: ServerProcess, puppets: &[Puppet]) -> Result<Vec<Duration>> {
+    api.retire(&old).await;
     let address = old.address;
     let is_there = |it: &&Puppet| it.ledger.borrow().link.is_some_and(|(to, _)| to == address);
     let moving: Vec<_> = puppets.iter().filter(is_there).collect();
     let signalled = Instant::now();
-    api.balancer.remove(&old);
     old.stop().await?;
     let mut pauses = Vec::new();
     for puppet in moving {
@@ -146,8 +145,6 @@ struct Clients<'a> {
     done: CancellationToken,
     latencies: RefCell<Histogram>,
     failures: RefCell<Vec<String>>,
-    /// Refused by a draining server while on their way, and sent to another.
-    passed_on: Cell<usize>,
     admitted: Cell<usize>,
     /// How many were accepted for each run.
     steers: Vec<Cell<usize>>,
@@ -155,9 +152,9 @@ struct Clients<'a> {
 
 impl<'a> Clients<'a> {
     fn new(api: &'a Api, puppets: &'a [Puppet], began: Instant) -> Self {
-        let (done, latencies, failures, passed_on, admitted) = Default::default();
+        let (done, latencies, failures, admitted) = Default::default();
         let steers = vec![Cell::new(0); puppets.len()];
-        Self { api, puppets, began, done, latencies, failures, passed_on, admitted, steers }
+        Self { api, puppets, began, done, latencies, failures, admitted, steers }
     }
 
     async fn call(&self) -> Result<()> {
@@ -189,15 +186,7 @@ impl<'a> Clients<'a> {
             2 | 27 => (Method::GET, "/v1/runs?limit=20".into(), Value::Null, None),
             _ => (Method::GET, run, Value::Null, None),
         };
-        let is_draining = |refusal: &Refusal| refusal.problem["code"] == "draining";
-        let response = match self.api.send(method.clone(), &path, &body).await {
-            Err(error) if error.downcast_ref().is_some_and(is_draining) => {
-                self.passed_on.set(self.passed_on.get() + 1);
-                self.api.send(method, &path, &body).await
-            }
-            response => response,
-        };
-        response?.bytes().await?;
+        self.api.send(method, &path, &body).await?.bytes().await?;
         count.inspect(|count| count.set(count.get() + 1));
         Ok(())
     }
