@@ -256,7 +256,7 @@ async fn f22_a_burst_of_checkpoints_shares_statements_and_starves_no_request() {
         async || world.database.rows("SELECT sum(seq) FROM heads").await[0]["sum"].as_u64();
     let before = commits().await.unwrap();
 
-    let lock = world.database.hold("LOCK TABLE log IN SHARE MODE").await;
+    let lock = world.database.hold("LOCK TABLE heads IN SHARE MODE").await;
     let meanwhile = async {
         world.database.statement_blocked(CHECKPOINT).await;
         assert_eq!(server.show(&runs[0]).await["status"], "queued");
