@@ -152,7 +152,8 @@ fn waiting_on(record: &RunRecord) -> Option<Waiting> {
         (_, _, Some(owner)) if owner.silent => {
             let remedy = "Its server has stopped renewing. A peer takes over when the lease ends, \
                           or at once if that server is killed.";
-            waiting("owner", owner.renewed_at, Some(owner.expires_at), remedy)
+            let since = owner.renewed_at.max(record.created_at);
+            waiting("owner", since, Some(owner.expires_at), remedy)
         }
         (_, Some(ahead), _) => {
             let remedy = format!("Its task's earlier run comes first: holdover why {}", ahead.run);
