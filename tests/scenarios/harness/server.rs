@@ -73,6 +73,7 @@ impl Server {
     }
 
     pub fn thaw(&self) {
+        assert!(self.process.is_alive(), "the server died while it was frozen");
         self.signal(Signal::SIGCONT);
     }
 
