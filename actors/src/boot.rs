@@ -7,6 +7,7 @@ use std::time::Duration;
 use actix::dev::channel::channel;
 use actix::{Addr, Context};
 use dashmap::DashMap;
+use holdover_config::environment::LOCAL;
 use holdover_storage::{Fence, Generation, Head, RunId, ServerId, Status, StorageError};
 use tokio::sync::{RwLock, RwLockReadGuard, oneshot, watch};
 use tokio::time::Instant;
@@ -190,8 +191,9 @@ impl Boot {
     /// the Runners' disk can. One that is elsewhere is refused, and ends with its grace.
     fn discard(self: &Arc<Self>, fence: Fence, head: &Head, busy: Busy) {
         let node = self.node.clone();
-        let state_dir =
-            open_spec(head).map_or(node.config.state_dir.clone(), |s| s.agent.state_dir);
+        let state_dir = open_spec(head)
+            .map_or(node.config.environments[LOCAL].clone(), |s| s.agent.environment)
+            .state_dir;
         let first = Place::new(&node.local.host, &state_dir, head.lineage, None);
         let registry = self.registry.clone();
         let discard = async move {

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use holdover_config::{Budget, Name};
+use holdover_config::{Agent, Budget, Name};
 use holdover_protocol::canonical::Form;
 use holdover_storage::{
     Admitted, AttemptState, DecisionRecord, NewRun, Position, Posted, RecordError, RunId,
@@ -60,6 +60,8 @@ pub enum RequestError {
     TooLarge { what: &'static str, limit: usize },
     #[error("There is no agent {given:?}. The agents are: {known}.")]
     UnknownAgent { given: String, known: String },
+    #[error("The agent needs the secret \"{0}\", which the company does not have.")]
+    SecretMissing(Name),
     #[error("That Idempotency-Key was used for a different request, which started run {0}.")]
     IdempotencyConflict(RunId),
     #[error("The company has spent its budget.")]
@@ -131,7 +133,8 @@ impl Controller {
     ) -> Result<Admission, RequestError> {
         let digest = Form::Rust.digest(&json!(RunRequest { company: None, ..request.clone() }));
         let id = RunId::generate();
-        let spec = self.specify(id, company, request)?;
+        let mut spec = self.specify(id, company, request)?;
+        self.add_secrets(&mut spec).await?;
         let controller = self.clone();
         self.detached(async move { controller.store_run(id, &spec, digest, idempotency_key).await })
             .await
@@ -167,6 +170,21 @@ impl Controller {
             metadata: request.metadata,
             budget: budget.within(agent.budget),
         })
+    }
+
+    /// A run keeps the values that it was admitted with, like the rest of its settings.
+    async fn add_secrets(&self, spec: &mut Spec) -> Result<(), RequestError> {
+        let Agent { company_secrets, env, .. } = &mut spec.agent;
+        if company_secrets.is_empty() {
+            return Ok(());
+        }
+        let names = Vec::from_iter(company_secrets.values().map(Name::as_str));
+        let values = self.store().open_secrets(spec.company.as_str(), &names).await?;
+        for (variable, name) in company_secrets {
+            let missing = || RequestError::SecretMissing(name.clone());
+            env.insert(variable.clone(), values.get(name.as_str()).ok_or_else(missing)?.clone());
+        }
+        Ok(())
     }
 
     async fn store_run(

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use holdover_config::environment::LOCAL;
 use holdover_storage::{Leftovers, RunId, SessionId, StorageError, Sweep};
 use serde::Serialize;
 
@@ -77,7 +78,7 @@ impl Controller {
     }
 
     async fn sweep_directory(&self, session: SessionId, dry_run: bool) -> Swept {
-        let dir = session_dir(&self.config().state_dir, session);
+        let dir = session_dir(&self.config().environments[LOCAL].state_dir, session);
         let host = self.node().local.host.clone();
         let sweep = tokio::task::spawn_blocking(move || sweep_session(&host, dir, dry_run));
         sweep.await.unwrap_or(Swept::Left)

@@ -1,12 +1,14 @@
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::error::Invalid;
-use crate::value::{Secret, Source};
-use crate::{Budget, Tool, Variables};
+use crate::acp::{AcpAgent, McpServerTable, Permissions};
+use crate::environment::{Environment, LOCAL};
+use crate::error::{Invalid, near_miss};
+use crate::paperclip::{PaperclipProvider, PaperclipTable};
+use crate::value::{Context, Secret, Source};
+use crate::{Budget, Name, Tool};
 
 /// What becomes of a Runner when its turn ends.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -24,8 +26,10 @@ pub enum Lifecycle {
 pub enum RunnerChoice {
     /// The built-in Runner, which reads the prompt as a script.
     Scripted,
-    /// Paperclip's Runner, with a Codex app-server under it.
-    Paperclip { runner: Vec<String>, command: Vec<String> },
+    /// The built-in Runner, with an agent that speaks the Agent Client Protocol.
+    Acp(AcpAgent),
+    /// Paperclip's Runner, with one of its providers.
+    Paperclip { runner: Vec<String>, command: Vec<String>, provider: PaperclipProvider },
 }
 
 /// An agent with every default filled in and every reference resolved, so that two agents that
@@ -33,15 +37,19 @@ pub enum RunnerChoice {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Agent {
     pub runner: RunnerChoice,
-    /// The Runners' disk.
-    pub state_dir: PathBuf,
+    pub environment: Environment,
     /// May hold `{company}` and `{task}`.
     pub workspace: Option<String>,
+    /// Run in the workspace once for each session, before its agent starts.
+    pub prepare: Option<Vec<String>>,
     pub lifecycle: Lifecycle,
     #[serde(with = "humantime_serde")]
     pub idle_timeout: Duration,
     pub tools: BTreeMap<String, Tool>,
+    /// It has `HOME` if the agent's home is preconfigured.
     pub env: BTreeMap<String, Secret>,
+    /// Variables, and the company's secrets that they are given. Admission adds them to `env`.
+    pub company_secrets: BTreeMap<String, Name>,
     pub keep_deltas: bool,
     pub model: Option<String>,
     pub instructions: Option<String>,
@@ -56,8 +64,11 @@ pub(crate) struct AgentTable {
     scripted: bool,
     command: Option<Vec<String>>,
     paperclip_runner: Option<Vec<String>>,
+    paperclip: Option<PaperclipTable>,
     environment: Option<String>,
     workspace: Option<String>,
+    prepare: Option<Vec<String>>,
+    home: Option<String>,
     #[serde(default)]
     lifecycle: Lifecycle,
     #[serde(default, with = "humantime_serde")]
@@ -69,66 +80,131 @@ pub(crate) struct AgentTable {
     keep_deltas: Option<bool>,
     model: Option<String>,
     instructions: Option<String>,
+    mode: Option<String>,
+    permissions: Option<Permissions>,
+    skills: Option<Vec<String>>,
+    mcp_servers: Option<BTreeMap<String, McpServerTable>>,
     #[serde(default)]
     budget: Budget,
 }
 
 impl AgentTable {
     pub fn resolve(
-        self,
-        state_dir: &Path,
+        mut self,
+        environments: &BTreeMap<String, Environment>,
         tools: &BTreeMap<String, Tool>,
-        variables: Variables,
+        context: Context,
     ) -> Result<Agent, Invalid> {
-        let local = self.environment.as_deref().is_none_or(|name| name == "local");
-        Invalid::unless(local, "environment", "the only environment is \"local\"")?;
         self.budget.validate().map_err(|problem| Invalid::new("budget", problem))?;
-        let tool = |name: String| match tools.get(&name) {
-            Some(tool) => Ok((name, tool.clone())),
-            None => Err(Invalid::new("tools", format!("there is no [tools.{name}]"))),
-        };
-        let variable = |(name, source)| variable(name, source, variables);
+        let runner = self.runner(context)?;
+        let environment = self.environment.as_deref().unwrap_or(LOCAL);
+        let environment = named(environments, "environments", environment, "environment")?;
+        environment.accepts(&runner)?;
+        self.prepare.iter().try_for_each(|command| check_command("prepare", command))?;
+
+        let (mut env, mut company_secrets) = (BTreeMap::new(), BTreeMap::new());
+        if let Some(home) = self.home.filter(|home| home != "isolated") {
+            let rule = "must be \"isolated\" or an absolute path";
+            Invalid::unless(home.starts_with('/'), "home", rule)?;
+            let earlier = self.env.insert("HOME".into(), Source::Literal(home));
+            Invalid::unless(earlier.is_none(), "home", "cannot be given along with env.HOME")?;
+        }
+        for (name, source) in self.env {
+            check_variable(&name)?;
+            match source {
+                Source::Company { from_secret } => _ = company_secrets.insert(name, from_secret),
+                source => {
+                    let invalid = |problem| Invalid::new(format!("env.{name}"), problem);
+                    let value = source.resolve(context).map_err(invalid)?;
+                    env.insert(name, value);
+                }
+            }
+        }
+        let tool = |name: String| named(tools, "tools", &name, "tools").map(|tool| (name, tool));
         Ok(Agent {
-            runner: runner(self.scripted, self.paperclip_runner, self.command)?,
-            state_dir: state_dir.to_owned(),
+            runner,
+            environment,
             workspace: self.workspace.map(workspace).transpose()?,
+            prepare: self.prepare,
             lifecycle: self.lifecycle,
             idle_timeout: self.idle_timeout.unwrap_or(Duration::from_secs(600)),
             tools: self.tools.into_iter().map(tool).collect::<Result<_, _>>()?,
-            env: self.env.into_iter().map(variable).collect::<Result<_, _>>()?,
+            env,
+            company_secrets,
             keep_deltas: self.keep_deltas.unwrap_or(true),
             model: self.model,
             instructions: self.instructions,
             budget: self.budget,
         })
     }
-}
 
-fn runner(
-    scripted: bool,
-    runner: Option<Vec<String>>,
-    command: Option<Vec<String>>,
-) -> Result<RunnerChoice, Invalid> {
-    match (scripted, runner, command) {
-        (true, None, None) => Ok(RunnerChoice::Scripted),
-        (true, ..) => Err(Invalid::new("scripted", "takes no command and no paperclip_runner")),
-        (false, Some(runner), Some(command)) => {
-            check_command("paperclip_runner", &runner)?;
-            check_command("command", &command)?;
-            Ok(RunnerChoice::Paperclip { runner, command })
+    fn runner(&mut self, context: Context) -> Result<RunnerChoice, Invalid> {
+        let runner = match (self.scripted, self.paperclip_runner.take(), self.command.take()) {
+            (true, None, None) => RunnerChoice::Scripted,
+            (true, ..) => {
+                return Err(Invalid::new("scripted", "takes no command and no paperclip_runner"));
+            }
+            (false, Some(runner), command) => {
+                Invalid::unless(self.prepare.is_none(), "prepare", "needs the built-in Runner")?;
+                let table = self.paperclip.take().unwrap_or_default();
+                table.resolve(runner, command, self.model.as_deref())?
+            }
+            (false, None, Some(command)) => RunnerChoice::Acp(self.acp(command, context)?),
+            (false, None, None) => {
+                return Err(Invalid::new("command", "is missing; give it, or set scripted = true"));
+            }
+        };
+        // What the choice did not take would have no effect.
+        Invalid::unless(self.paperclip.is_none(), "paperclip", "needs paperclip_runner")?;
+        for (key, unused) in [
+            ("mode", self.mode.is_some()),
+            ("permissions", self.permissions.is_some()),
+            ("skills", self.skills.is_some()),
+            ("mcp_servers", self.mcp_servers.is_some()),
+        ] {
+            Invalid::unless(!unused, key, "is only for a command under the built-in Runner")?;
         }
-        (false, None, Some(_)) => Err(Invalid::new(
-            "command",
-            "needs paperclip_runner: the built-in Runner runs only the scripted agent",
-        )),
-        (false, _, None) => {
-            Err(Invalid::new("command", "is missing; give it, or set scripted = true"))
-        }
+        Ok(runner)
+    }
+
+    fn acp(&mut self, command: Vec<String>, context: Context) -> Result<AcpAgent, Invalid> {
+        check_command("command", &command)?;
+        let mut skills = self.skills.take().unwrap_or_default();
+        let absolute = skills.iter().all(|dir| dir.starts_with('/'));
+        Invalid::unless(absolute, "skills", "must be absolute paths on the Runner's machine")?;
+        skills.sort();
+        skills.dedup();
+        let server = |(name, table): (String, McpServerTable)| {
+            let server =
+                table.resolve(&name, context).map_err(|e| e.under("mcp_servers", &name))?;
+            Ok((name, server))
+        };
+        let servers = self.mcp_servers.take().into_iter().flatten();
+        Ok(AcpAgent {
+            command,
+            mode: self.mode.take(),
+            permissions: self.permissions.take().unwrap_or_default(),
+            skills,
+            mcp_servers: servers.map(server).collect::<Result<_, Invalid>>()?,
+        })
     }
 }
 
+/// What `[table.name]` defines, for the agent's `key`.
+fn named<T: Clone>(
+    defined: &BTreeMap<String, T>,
+    table: &str,
+    name: &str,
+    key: &str,
+) -> Result<T, Invalid> {
+    defined.get(name).cloned().ok_or_else(|| {
+        let hint = near_miss(name, defined.keys().map(String::as_str)).unwrap_or_default();
+        Invalid::new(key, format!("there is no [{table}.{name}]{hint}"))
+    })
+}
+
 /// A Runner starts in a directory of its own, where a relative path would mean nothing.
-fn check_command(key: &str, command: &[String]) -> Result<(), Invalid> {
+pub(crate) fn check_command(key: &str, command: &[String]) -> Result<(), Invalid> {
     let findable = |program: &String| program.starts_with('/') || !program.contains('/');
     let named = command.first().is_some_and(|program| !program.is_empty() && findable(program));
     Invalid::unless(
@@ -145,16 +221,9 @@ fn workspace(template: String) -> Result<String, Invalid> {
     Ok(template)
 }
 
-fn variable(
-    name: String,
-    source: Source,
-    variables: Variables,
-) -> Result<(String, Secret), Invalid> {
-    let key = format!("env.{name}");
+pub(crate) fn check_variable(name: &str) -> Result<(), Invalid> {
     let portable = name.starts_with(|first: char| !first.is_ascii_digit())
         && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-    Invalid::unless(portable, &key, "a variable's name has only letters, digits and _")?;
-    let value = source.resolve(variables).map_err(|problem| Invalid::new(&key, problem))?;
-    Invalid::unless(!value.expose().contains('\0'), &key, "cannot hold a NUL character")?;
-    Ok((name, value))
+    let rule = "a variable's name has only letters, digits and _";
+    Invalid::unless(portable, &format!("env.{name}"), rule)
 }

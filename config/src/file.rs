@@ -1,12 +1,14 @@
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use crate::agent::AgentTable;
-use crate::error::Invalid;
+use crate::environment::{Environment, EnvironmentTables};
+use crate::error::{Invalid, Text};
 use crate::tool::ToolTable;
+use crate::value::Context;
 use crate::{Agent, ConfigError, Name, Variables};
 
 /// The contents of `holdover.toml`.
@@ -17,8 +19,8 @@ pub struct Config {
     pub max_runs: usize,
     /// How long after a run's end nothing of it is pruned.
     pub retention: Duration,
-    /// The Runners' disk, for runs that are admitted under this file.
-    pub state_dir: PathBuf,
+    /// For runs that are admitted under this file. [`LOCAL`](crate::environment::LOCAL) is always there.
+    pub environments: BTreeMap<String, Environment>,
     pub agents: BTreeMap<Name, Agent>,
 }
 
@@ -53,23 +55,11 @@ struct File {
     #[serde(default, with = "humantime_serde")]
     retention: Option<Duration>,
     #[serde(default)]
-    environments: Environments,
+    environments: EnvironmentTables,
     #[serde(default)]
     agents: BTreeMap<Name, AgentTable>,
     #[serde(default)]
     tools: BTreeMap<String, ToolTable>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-struct Environments {
-    local: Local,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-struct Local {
-    state_dir: Option<PathBuf>,
 }
 
 impl Config {
@@ -79,30 +69,21 @@ impl Config {
         Self::parse(&text, &std::path::absolute(path).map_err(read)?, variables)
     }
 
-    /// `path` names the file in errors, and a relative `state_dir` lies beside it.
+    /// `path` names the file in errors, and a relative path lies beside it.
     pub fn parse(text: &str, path: &Path, variables: Variables) -> Result<Self, ConfigError> {
-        let file: File = toml::from_str(text).map_err(|error| {
-            let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
-            let line = before.matches('\n').count() + 1;
-            ConfigError::Syntax { path: path.to_owned(), line, message: error.message().to_owned() }
-        })?;
-        file.resolve(path.parent().unwrap_or(path), variables).map_err(|invalid| {
-            ConfigError::Invalid {
-                path: path.to_owned(),
-                key: invalid.key,
-                problem: invalid.problem,
-            }
-        })
+        let source = Text { path, text };
+        let document = toml::Deserializer::parse(text).map_err(|error| source.syntax(&error))?;
+        let file: File = serde_path_to_error::deserialize(document)
+            .map_err(|error| source.unexpected(&error))?;
+        let context = Context { variables, beside: path.parent().unwrap_or(path) };
+        file.resolve(context).map_err(|invalid| source.invalid(invalid))
     }
 }
 
 impl File {
-    fn resolve(self, beside: &Path, variables: Variables) -> Result<Config, Invalid> {
+    fn resolve(self, context: Context) -> Result<Config, Invalid> {
         let timing = self.timing()?;
-        let state_dir = match self.environments.local.state_dir {
-            Some(dir) => beside.join(dir),
-            None => default_state_dir(variables),
-        };
+        let environments = self.environments.resolve(context)?;
         let mut tools = BTreeMap::new();
         for (name, table) in self.tools {
             Invalid::unless(
@@ -111,17 +92,17 @@ impl File {
                 "a tool's name has 1 to 64 letters, digits, _ or -, begins with a letter, \
                  and does not begin with paperclip_",
             )?;
-            let tool = table.resolve(&name, variables).map_err(|e| e.under("tools", &name))?;
+            let tool = table.resolve(&name, context).map_err(|e| e.under("tools", &name))?;
             tools.insert(name, tool);
         }
         let mut agents = BTreeMap::new();
         for (name, table) in self.agents {
-            let agent = table.resolve(&state_dir, &tools, variables);
+            let agent = table.resolve(&environments, &tools, context);
             agents.insert(name.clone(), agent.map_err(|e| e.under("agents", name.as_str()))?);
         }
         let max_runs = self.max_runs.unwrap_or(20_000);
         let retention = self.retention.unwrap_or(Duration::from_secs(7 * 24 * 3600));
-        Ok(Config { timing, max_runs, retention, state_dir, agents })
+        Ok(Config { timing, max_runs, retention, environments, agents })
     }
 
     fn timing(&self) -> Result<Timing, Invalid> {
@@ -144,13 +125,6 @@ impl File {
         )?;
         Ok(timing)
     }
-}
-
-fn default_state_dir(variables: Variables) -> PathBuf {
-    let absolute = |name| variables(name).map(PathBuf::from).filter(|dir| dir.is_absolute());
-    let home = || absolute("HOME").map(|home| home.join(".local/state"));
-    let base = absolute("XDG_STATE_HOME").or_else(home);
-    base.unwrap_or_else(|| "/var/lib".into()).join("holdover-runners")
 }
 
 /// What model providers accept as a function's name.
@@ -188,15 +162,46 @@ mod tests {
     }
 
     #[test]
+    fn a_value_from_a_file_loses_what_an_editor_adds() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, "\u{feff}first\nsecond \r\n").unwrap();
+        let text = format!("[agents.x]\nscripted = true\nenv.A.from_file = {:?}", file.path());
+        let agent = parse(&text).unwrap().agents.pop_first().unwrap().1;
+        assert_eq!(agent.env["A"].expose(), "first\nsecond ");
+    }
+
+    #[test]
     fn errors_name_the_place_and_the_cause() {
         let agent = "[agents.x]\nscripted = true\n";
         for (text, expected) in [
-            (format!("{agent}lifecyle = 'warm'"), "line 3: unknown field `lifecyle`"),
+            (
+                format!("{agent}lifecyle = 'warm'"),
+                "line 3: agents.x.lifecyle: unknown field `lifecyle`; did you mean `lifecycle`?",
+            ),
+            (
+                format!("{agent}lifecycle = 'Warm'"),
+                "line 3: agents.x.lifecycle: unknown variant `Warm`; did you mean `warm`?",
+            ),
+            (
+                format!("{agent}tools = ['pya']\n[tools.pyay]\nurl = 'http://t/'"),
+                "line 3: agents.x.tools: there is no [tools.pya]; did you mean `pyay`?",
+            ),
+            (
+                "\n[agents.'a.b']\nscripted = true\n\nmode = 'plan'".into(),
+                "line 5: agents.a.b.mode: is only for a command",
+            ),
+            (format!("{agent}env.A.from_file = 'nowhere'"), "env.A: cannot read /etc/nowhere"),
+            (format!("{agent}home = '~'"), "line 3: agents.x.home: must be"),
+            (
+                "[agents.x]\ncommand = ['a']\n[agents.x.mcp_servers.m]".into(),
+                "line 3: agents.x.mcp_servers.m: give either",
+            ),
+            ("lease = '9s'\nlease".into(), "holdover.toml, line 2: "),
             (format!("{agent}tools = ['pay']"), "agents.x.tools: there is no [tools.pay]"),
             (format!("{agent}env.A.from_env = 'UNSET'"), "env.A: UNSET is not set"),
             (format!("{agent}env.A.from_env = 'HOLDOVER_KEY'"), "cannot be passed on"),
             (format!("{agent}workspace = '/w/{{run}}'"), "knows only {company} and {task}"),
-            ("[agents.x]".into(), "agents.x.command: is missing"),
+            ("[agents.x]".into(), "line 1: agents.x.command: is missing"),
             ("lease = '10m'".into(), "lease: must be shorter than reconnect_grace"),
             ("[tools.t]\nurl = 'file:///x'".into(), "tools.t.url: must begin with http"),
             ("[tools.t]\nurl = 'http://t/'\nsecret = 'abc'".into(), "tools.t.secret"),

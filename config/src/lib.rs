@@ -1,25 +1,30 @@
 //! Holdover's settings: the TOML file, the environment, and their validation.
 
+mod acp;
 mod agent;
 mod budget;
 pub mod duration;
+pub mod environment;
 mod error;
 mod file;
 mod keys;
 mod name;
+mod paperclip;
 mod server;
 mod tool;
 mod value;
 
+pub use acp::{AcpAgent, McpServer, Permissions};
 pub use agent::{Agent, Lifecycle, RunnerChoice};
 pub use budget::Budget;
 pub use error::ConfigError;
 pub use file::{Config, Timing};
 pub use keys::{MasterKey, parse_keys};
 pub use name::{InvalidName, Name};
+pub use paperclip::PaperclipProvider;
 pub use server::{DEFAULT_LISTEN, DEFAULT_SCHEMA, ServerSettings};
 pub use tool::{Effect, Tool};
-pub use value::Secret;
+pub use value::{InvalidValue, Secret};
 
 /// Reads one environment variable. Tests and embedding programs can supply their own.
 pub type Variables<'a> = &'a dyn Fn(&str) -> Option<String>;

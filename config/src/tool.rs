@@ -6,9 +6,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use url::Url;
 
-use crate::Variables;
 use crate::error::Invalid;
-use crate::value::{Secret, Source};
+use crate::value::{Context, Secret, Source};
 
 /// What calling a tool twice would do, and so what may be done when a call's outcome is unknown.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -65,8 +64,8 @@ pub(crate) struct ToolTable {
 }
 
 impl ToolTable {
-    pub fn resolve(self, name: &str, variables: Variables) -> Result<Tool, Invalid> {
-        let secret = self.secret.map(|secret| secret.resolve(variables)).transpose();
+    pub fn resolve(self, name: &str, context: Context) -> Result<Tool, Invalid> {
+        let secret = self.secret.map(|secret| secret.resolve(context)).transpose();
         let tool = Tool {
             url: self.url,
             description: self.description.unwrap_or_else(|| name.to_owned()),

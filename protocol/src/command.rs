@@ -1,10 +1,13 @@
 //! What a controller tells a Runner to do, and what comes of it.
 
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::Identity;
+use crate::acp::AcpSettings;
 use crate::catalog::Catalog;
 use crate::error::to_value;
 use crate::handshake::iso_time;
@@ -150,7 +153,7 @@ pub struct Prepare {
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct ProviderDescriptor {
-    /// `codex` under Paperclip's Runner, `scripted` under the built-in one.
+    /// `acp` or `scripted` under the built-in Runner; the others are Paperclip's.
     pub kind: String,
     pub provider: String,
     pub driver: String,
@@ -168,6 +171,23 @@ pub struct ProviderDescriptor {
     /// Built-in Runner only: the controller drops deltas, so completed messages must be whole.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub whole_messages: bool,
+    /// Built-in Runner only.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub acp: Option<AcpSettings>,
+    /// Built-in Runner only.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub preparation: Option<Preparation>,
+    /// What else one of Paperclip's providers is told.
+    #[serde(flatten)]
+    pub extra: Map<String, Value>,
+}
+
+/// A command that is run in the workspace before a new session's agent starts.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Preparation {
+    pub command: Vec<String>,
+    /// Added to its environment.
+    pub env: BTreeMap<String, String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

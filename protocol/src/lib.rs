@@ -4,6 +4,7 @@
 //! Nothing here opens a socket or reads a clock. Callers pass in what arrived and the time, and
 //! send what comes back.
 
+pub mod acp;
 pub mod canonical;
 pub mod catalog;
 pub mod channel;

@@ -16,7 +16,7 @@ fn text(name: &Option<Name>) -> Option<&str> {
     name.as_ref().map(Name::as_str)
 }
 
-fn removed(found: bool, what: &str) -> Reply {
+pub(super) fn removed(found: bool, what: &str) -> Reply {
     found.then(|| HttpResponse::NoContent().finish()).ok_or_else(|| Problem::not_found(what))
 }
 

@@ -8,6 +8,7 @@ mod input;
 mod links;
 mod problem;
 mod runs;
+mod secrets;
 mod servers;
 mod upkeep;
 mod view;
@@ -78,6 +79,10 @@ pub(crate) fn routes(app: &mut ServiceConfig) {
                 .route(delete().to(companies::lift_pause)),
             admin("companies/{company}").route(get().to(companies::show)),
             admin("companies/{company}/budget").route(put().to(companies::set_budget)),
+            admin("companies/{company}/secrets").route(get().to(secrets::list)),
+            admin("companies/{company}/secrets/{name}")
+                .route(put().to(secrets::set))
+                .route(delete().to(secrets::delete)),
             admin("servers").route(get().to(servers::list)),
             admin("drain").route(post().to(servers::drain)).route(delete().to(servers::resume)),
             admin("readiness").route(get().to(upkeep::readiness)),

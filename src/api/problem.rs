@@ -27,6 +27,7 @@ pub(super) enum Code {
     Gone,
     TooLarge,
     UnknownAgent,
+    SecretMissing,
     InvalidAnswer,
     InvalidAction,
     NotImportable,
@@ -84,7 +85,7 @@ impl ResponseError for Problem {
             | KeyLacking => StatusCode::CONFLICT,
             Gone => StatusCode::GONE,
             TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
-            UnknownAgent | InvalidAnswer | InvalidAction | NotImportable => {
+            UnknownAgent | SecretMissing | InvalidAnswer | InvalidAction | NotImportable => {
                 StatusCode::UNPROCESSABLE_ENTITY
             }
             QueueFull | TooManyControls => StatusCode::TOO_MANY_REQUESTS,
@@ -137,6 +138,7 @@ impl From<RequestError> for Problem {
             RequestError::Invalid(_) => Code::InvalidRequest,
             RequestError::TooLarge { .. } => Code::TooLarge,
             RequestError::UnknownAgent { .. } => Code::UnknownAgent,
+            RequestError::SecretMissing(_) => Code::SecretMissing,
             RequestError::IdempotencyConflict(_) => Code::IdempotencyConflict,
             RequestError::BudgetSpent => Code::BudgetSpent,
             RequestError::QueueFull => Code::QueueFull,

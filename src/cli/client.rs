@@ -54,6 +54,7 @@ fn remedy(code: &str) -> &'static str {
         "unauthorized" => ". Check HOLDOVER_TOKEN",
         "forbidden" => ". Set HOLDOVER_TOKEN to a token that may do this",
         "budget_spent" => ". `holdover budget` shows and changes it",
+        "secret_missing" => ". `holdover secret set` stores it",
         "not_held" | "not_running" | "invalid_action" => ". See `holdover why`",
         "invalid_answer" => ". `holdover decisions` shows what was asked",
         _ => "",

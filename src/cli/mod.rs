@@ -7,21 +7,22 @@ mod dev;
 mod events;
 mod keygen;
 mod load;
+mod logging;
 mod output;
 mod remote;
 mod serve;
 mod signals;
 mod terminal;
 
-use std::io::{self, IsTerminal};
+use std::io;
 use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{Parser, Subcommand};
-use tracing_subscriber::EnvFilter;
 
 use remote::{
-    Remote, companies, control, decisions, follow, inspect, keys, servers, start, tokens, upkeep,
+    Remote, companies, control, decisions, follow, inspect, keys, secrets, servers, start, tokens,
+    upkeep,
 };
 
 /// Keeps AI-agent runs alive while the server that supervises them is redeployed or killed.
@@ -86,6 +87,8 @@ enum Command {
     Deny(Remote<decisions::Deny>),
     /// Create, list and revoke company tokens
     Token(Remote<tokens::Token>),
+    /// Store, list and remove a company's secrets
+    Secret(Remote<secrets::Secret>),
     /// Pause a company or an agent
     Pause(Remote<companies::Pause>),
     /// Lift a pause
@@ -126,7 +129,7 @@ enum Exit {
 
 impl Cli {
     pub fn run(self) -> ExitCode {
-        self.command.start_logging();
+        logging::start(self.command.log_filter());
         let exit = self.command.run().unwrap_or_else(|error| {
             if error.is::<terminal::Closed>() {
                 return Exit::OutputClosed;
@@ -168,6 +171,7 @@ impl Command {
             Self::Approve(command) => command.run(),
             Self::Deny(command) => command.run(),
             Self::Token(command) => command.run(),
+            Self::Secret(command) => command.run(),
             Self::Pause(command) => command.run(),
             Self::Resume(command) => command.run(),
             Self::Pauses(command) => command.run(),
@@ -181,21 +185,14 @@ impl Command {
         }
     }
 
-    fn start_logging(&self) {
-        let default = match self {
+    /// What is logged unless `RUST_LOG` says otherwise.
+    fn log_filter(&self) -> &'static str {
+        match self {
             Self::Serve(_) | Self::Runner(_) => "info",
             // At this level, only a download of Postgres has anything to say.
             Self::Dev(_) | Self::Demo | Self::Load(_) => "warn,holdover_storage::dev=info",
             _ => "warn",
-        };
-        let given = std::env::var("RUST_LOG").ok().filter(|filter| !filter.trim().is_empty());
-        tracing_subscriber::fmt()
-            .with_env_filter(EnvFilter::new(given.as_deref().unwrap_or(default)))
-            .with_ansi(io::stderr().is_terminal() && terminal::wants_colour())
-            // It would report a closed stderr on stderr, and panic.
-            .log_internal_errors(false)
-            .with_writer(io::stderr)
-            .init();
+        }
     }
 }
 

@@ -222,6 +222,16 @@ CREATE TABLE tokens (
     revoked_at timestamptz
 );
 
+-- Values for agents' variables. Each is sealed under a master key, as a session's data key is.
+CREATE TABLE secrets (
+    company text NOT NULL,
+    name text NOT NULL,
+    key_id text NOT NULL,
+    sealed bytea NOT NULL,
+    updated_at timestamptz NOT NULL DEFAULT now(),
+    PRIMARY KEY (company, name)
+);
+
 -- Runs that began under another controller. Their Runners still go by its ids.
 CREATE TABLE imports (
     foreign_run text PRIMARY KEY,
@@ -261,7 +271,9 @@ CREATE FUNCTION retire_keys() RETURNS SETOF text LANGUAGE plpgsql SET lock_timeo
 BEGIN
     LOCK TABLE keys IN EXCLUSIVE MODE;
     RETURN QUERY DELETE FROM keys k
-    WHERE NOT wrapping AND NOT EXISTS (SELECT FROM sessions WHERE key_id = k.id) RETURNING k.id;
+    WHERE NOT wrapping AND NOT EXISTS (SELECT FROM sessions WHERE key_id = k.id)
+        AND NOT EXISTS (SELECT FROM secrets WHERE key_id = k.id)
+    RETURNING k.id;
 END
 $$;
 

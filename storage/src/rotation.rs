@@ -77,8 +77,9 @@ impl Store {
         switch().await
     }
 
-    /// Wraps the next batch of data keys under the wrapping key. The last batch also retires the
-    /// keys that wrap nothing any more. Starting again from `None` repeats no work.
+    /// Wraps the next batch of data keys under the wrapping key. The last batch also reseals the
+    /// companies' secrets, and retires the keys that wrap nothing any more. Starting again from
+    /// `None` repeats no work.
     pub async fn rewrap(&self, after: Option<SessionId>) -> Result<Rewrapped, StorageError> {
         let sql = "SELECT s.id AS session, s.key_id, s.wrapped_key,
                        (SELECT company FROM tasks WHERE id = s.task) AS company,
@@ -107,6 +108,7 @@ impl Store {
         let retired = match next_cursor {
             Some(_) => Vec::new(),
             None => {
+                self.reseal_secrets().await?;
                 self.requests.map("SELECT retire_keys()", &[], |row| Ok(row.try_get(0)?)).await?
             }
         };

@@ -236,6 +236,26 @@ impl Keyring {
         self.cipher(&wrapped.key_id)?.open(&place, "session key", &wrapped.bytes)
     }
 
+    pub(crate) fn seal_secret(
+        &self,
+        key_id: &str,
+        company: &str,
+        name: &str,
+        value: &str,
+    ) -> Result<Vec<u8>, RecordError> {
+        let write = |record: &mut Vec<u8>| record.extend(value.as_bytes());
+        Ok(self.cipher(key_id)?.seal(&secret_place(company, name), write))
+    }
+
+    /// From the columns `company`, `name`, `key_id` and `sealed`.
+    pub(crate) fn secret_in(&self, row: &Row) -> Result<String, StorageError> {
+        let name = row.try_get("name")?;
+        let (place, what) = (secret_place(row.try_get("company")?, name), format!("secret {name}"));
+        let bytes =
+            self.cipher(row.try_get("key_id")?)?.open(&place, &what, row.try_get("sealed")?)?;
+        Ok(String::from_utf8(bytes).map_err(|_| RecordError::Unsupported(what))?)
+    }
+
     fn cipher(&self, key_id: &str) -> Result<Cipher, RecordError> {
         let key = self.0.iter().find(|(id, _)| id == key_id);
         let (_, key) = key.ok_or_else(|| RecordError::KeyUnavailable(key_id.into()))?;
@@ -245,6 +265,10 @@ impl Keyring {
 
 fn key_place(company: &str, session: SessionId) -> String {
     format!("{company}\0{session}\0session key")
+}
+
+fn secret_place(company: &str, name: &str) -> String {
+    format!("{company}\0secret\0{name}")
 }
 
 fn derive(key: &MasterKey, label: &str) -> String {

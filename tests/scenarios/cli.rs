@@ -14,7 +14,7 @@ use crate::harness::*;
 pub struct Shell<'a>(pub &'a World);
 
 impl Shell<'_> {
-    fn command(&self, arguments: &[&str]) -> Command {
+    pub fn command(&self, arguments: &[&str]) -> Command {
         let mut command = self.0.holdover();
         command.env("HOLDOVER_URL", self.0.balancer.url()).env("HOLDOVER_TOKEN", &self.0.token);
         command.args(arguments);

@@ -4,13 +4,20 @@
 mod harness;
 
 mod admission;
+mod agents;
 mod cli;
+mod console;
+mod daytona;
 mod demo;
+mod embedding;
+mod environments;
 mod fleet;
 mod frozen;
 mod launch;
+mod links;
 mod load;
 mod operator;
+mod providers;
 mod quiet;
 mod receipts;
 mod results;
@@ -20,3 +27,4 @@ mod slow;
 mod startup;
 mod stop;
 mod takeover;
+mod web;

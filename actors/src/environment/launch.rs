@@ -96,7 +96,7 @@ fn command(launch: &Launch, built_in: &[String]) -> Command {
     command.args(["-c", GATE, "holdover"]);
     match &launch.runner {
         RunnerChoice::Paperclip { runner, .. } => command.args(runner),
-        RunnerChoice::Scripted => command
+        RunnerChoice::Scripted | RunnerChoice::Acp(_) => command
             .args(built_in)
             .arg("--silence-timeout-ms")
             .arg(launch.silence.as_millis().to_string()),

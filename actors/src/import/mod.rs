@@ -160,7 +160,7 @@ impl Controller {
         let host = process.map_or_else(Host::unknown, |_| node.surroundings.host.clone());
         let runner = evidence.runner.clone().map(|(build, lease)| RunnerRecord {
             identity: evidence.identity.clone(),
-            place: Place::new(&host, &spec.agent.state_dir, lineage, None),
+            place: Place::new(&host, &spec.agent.environment.state_dir, lineage, None),
             process,
             process_fingerprint: String::new(),
             version: build.runner_version,

@@ -1,5 +1,6 @@
 //! One run: its state machine, the records that it is stored as, and the actor that drives it.
 
+mod acp;
 mod actor;
 mod effects;
 pub mod machine;

@@ -2,13 +2,14 @@
 
 use std::path::PathBuf;
 
-use holdover_config::{Agent, Budget, Name, RunnerChoice};
+use holdover_config::{AcpAgent, Agent, Budget, Name, RunnerChoice};
 use holdover_protocol::canonical::Form;
 use holdover_protocol::catalog::{Catalog, Operation};
-use holdover_protocol::command::{CompletionContract, Prepare, ProviderDescriptor};
+use holdover_protocol::command::{CompletionContract, Preparation, Prepare, ProviderDescriptor};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::acp;
 use super::result::{self, Criterion};
 use crate::environment::path_component;
 
@@ -32,7 +33,8 @@ impl Spec {
         let agent = &self.agent;
         let command = match &agent.runner {
             RunnerChoice::Scripted => None,
-            RunnerChoice::Paperclip { command, .. } => Some(command),
+            RunnerChoice::Acp(AcpAgent { command, .. })
+            | RunnerChoice::Paperclip { command, .. } => Some(command),
         };
         Form::Rust.digest(&json!([
             self.agent_name,
@@ -40,7 +42,7 @@ impl Spec {
             agent.model,
             agent.instructions,
             self.workspace(),
-            agent.state_dir,
+            agent.environment.state_dir,
             [agent.env.get("HOME"), agent.env.get("CODEX_HOME")],
             Catalog::new(self.operations().collect()).catalog_digest,
         ]))
@@ -60,7 +62,7 @@ impl Spec {
             Some(template) => {
                 template.replace("{company}", &company).replace("{task}", &task).into()
             }
-            None => self.agent.state_dir.join("workspaces").join(company).join(task),
+            None => self.agent.environment.state_dir.join("workspaces").join(company).join(task),
         }
     }
 
@@ -94,6 +96,8 @@ impl Spec {
             cwd: self.workspace().to_string_lossy().into_owned(),
             instructions: self.agent.instructions.clone(),
             model: self.agent.model.clone(),
+            // A session that is resumed was prepared when it began.
+            preparation: self.preparation().filter(|_| provider_session_id.is_none()),
             provider_session_id,
             ..ProviderDescriptor::default()
         };
@@ -102,6 +106,15 @@ impl Spec {
                 kind: "scripted".into(),
                 provider: "scripted".into(),
                 whole_messages: !self.agent.keep_deltas,
+                ..common
+            },
+            RunnerChoice::Acp(agent) => ProviderDescriptor {
+                kind: "acp".into(),
+                provider: "acp".into(),
+                command: agent.command.first().cloned().unwrap_or_default(),
+                args: agent.command.iter().skip(1).cloned().collect(),
+                whole_messages: !self.agent.keep_deltas,
+                acp: Some(acp::settings(agent, self.agent.env.contains_key("HOME"))),
                 ..common
             },
             RunnerChoice::Paperclip { command, .. } => ProviderDescriptor {
@@ -115,6 +128,16 @@ impl Spec {
             },
         };
         Prepare { provider: Some(provider), ..self.authority() }
+    }
+
+    fn preparation(&self) -> Option<Preparation> {
+        let env = [
+            ("HOLDOVER_COMPANY", self.company.to_string()),
+            ("HOLDOVER_TASK", self.task.to_string()),
+            ("HOLDOVER_METADATA", self.metadata.to_string()),
+        ];
+        let env = env.map(|(name, value)| (name.into(), value)).into();
+        Some(Preparation { command: self.agent.prepare.clone()?, env })
     }
 
     /// The prompt, after a block with whatever else the agent has to know.

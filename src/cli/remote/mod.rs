@@ -9,6 +9,7 @@ pub mod inspect;
 pub mod keys;
 mod list;
 mod prose;
+pub mod secrets;
 pub mod servers;
 pub mod start;
 pub mod tokens;

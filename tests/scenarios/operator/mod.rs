@@ -5,6 +5,7 @@ mod import;
 mod keys;
 mod readiness;
 mod retention;
+mod secrets;
 
 use reqwest::Method;
 

@@ -78,7 +78,12 @@ impl Machine {
         self.disconnect();
         let previous = self.core.runner.take().map(|runner| runner.place);
         let session = self.lineage.session;
-        let place = Place::new(&self.here.host, &self.spec.agent.state_dir, self.lineage, previous);
+        let place = Place::new(
+            &self.here.host,
+            &self.spec.agent.environment.state_dir,
+            self.lineage,
+            previous,
+        );
         self.core.runner = Some(RunnerRecord {
             identity: identity(
                 self.fence.run,

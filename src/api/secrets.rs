@@ -1,0 +1,43 @@
+//! A company's secrets. They are set and removed, and never shown.
+
+use actix_web::HttpResponse;
+use actix_web::web::{Path, Payload};
+use holdover_config::{Name, Secret};
+use holdover_storage::MAX_SECRETS;
+use serde::Deserialize;
+use serde_json::json;
+
+use super::auth::Operator;
+use super::companies::removed;
+use super::problem::Problem;
+use super::{Reply, Shared, input};
+
+pub(super) async fn list(api: Shared, _: Operator, company: Path<Name>) -> Reply {
+    Ok(HttpResponse::Ok().json(json!({ "secrets": api.store()?.secrets(company.as_str()).await? })))
+}
+
+pub(super) async fn set(
+    api: Shared,
+    _: Operator,
+    path: Path<(Name, Name)>,
+    body: Payload,
+) -> Reply {
+    #[derive(Deserialize)]
+    #[serde(deny_unknown_fields)]
+    struct Body {
+        value: String,
+    }
+    let Body { value } = input::body(body).await?;
+    let value =
+        Secret::for_variable(value).map_err(|rule| Problem::invalid(format!("value: {rule}.")))?;
+    let (company, name) = path.into_inner();
+    if !api.store()?.set_secret(company.as_str(), name.as_str(), &value).await? {
+        return Err(Problem::invalid(format!("A company has at most {MAX_SECRETS} secrets.")));
+    }
+    Ok(HttpResponse::NoContent().finish())
+}
+
+pub(super) async fn delete(api: Shared, _: Operator, path: Path<(Name, Name)>) -> Reply {
+    let (company, name) = path.into_inner();
+    removed(api.store()?.delete_secret(company.as_str(), name.as_str()).await?, "secret")
+}
