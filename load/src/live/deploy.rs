@@ -1,6 +1,7 @@
 //! A rolling deploy: each server is replaced in turn, while agents speak and clients call.
 
 use std::cell::{Cell, RefCell};
+use std::ops::Range;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -69,7 +70,7 @@ impl Deploy {
         let chatter = Chatter::begin(&puppets, WORD_EVERY);
         let clients = Clients::new(api, &puppets, chatter.began);
         let (mut arm, mut pauses) = (Arm::new("deploy", "deploy"), Histogram::default());
-        let steps = rounds * self.servers;
+        let (steps, mut longest_handover) = (rounds * self.servers, Duration::ZERO);
         let rolling = async {
             for step in 1..=steps {
                 bench.progress.step(format!("Replacing a server: {step} of {steps}"));
@@ -79,10 +80,11 @@ impl Deploy {
                 sleep(CALM / 2).await;
                 meter.sample().await?;
                 sleep(CALM / 2).await;
-                let at = chatter.began.elapsed();
-                arm.mark(at, "SIGTERM");
-                for pause in replace(api, servers.remove(0), &puppets).await? {
-                    pauses.record(at + pause, pause);
+                arm.mark(chatter.began.elapsed(), "SIGTERM");
+                let (signalled, moves) = replace(api, servers.remove(0), &puppets).await?;
+                for Range { start: cut, end: welcomed } in moves {
+                    pauses.record(welcomed - chatter.began, welcomed - cut);
+                    longest_handover = longest_handover.max(welcomed - signalled);
                 }
             }
             sleep(CALM).await;
@@ -93,6 +95,8 @@ impl Deploy {
         let mut faults = fleet.audited(chatter.during(viewers, work)).await?;
 
         arm.metric("pause_p99", pauses.summary().p99_ms, Unit::Ms).watch();
+        arm.metric("longest_delay_of_text", chatter.delays.borrow().summary().max_ms, Unit::Ms);
+        arm.time("sigterm_to_last_welcome", Some(longest_handover));
         arm.metric("handovers", pauses.count() as f64, Unit::Count);
         arm.metric("deltas", chatter.words_said() as f64, Unit::Count);
         arm.metric("requests", clients.latencies.borrow().count() as f64, Unit::Count);
@@ -120,8 +124,12 @@ impl Deploy {
     }
 }
 
-/// Gives, for each run that `old` had, the time from SIGTERM to another server's welcome.
-async fn replace(api: &Api, old: ServerProcess, puppets: &[Puppet]) -> Result<Vec<Duration>> {
+/// Gives the time of the SIGTERM, and for each run that `old` had, the time without a server.
+async fn replace(
+    api: &Api,
+    old: ServerProcess,
+    puppets: &[Puppet],
+) -> Result<(Instant, Vec<Range<Instant>>)> {
     api.retire(&old).await;
     let address = old.address;
     let is_there = |it: &&Puppet| it.ledger.borrow().link.is_some_and(|(to, _)| to == address);
@@ -130,11 +138,13 @@ async fn replace(api: &Api, old: ServerProcess, puppets: &[Puppet]) -> Result<Ve
     old.stop().await?;
     let mut pauses = Vec::new();
     for puppet in moving {
-        let welcome = puppet.until(|ledger| ledger.link.filter(|(to, _)| *to != address));
-        let (_, welcomed) = patiently("a Runner to be handed over", welcome).await?;
-        pauses.push(welcomed - signalled);
+        let pause = puppet.until(|ledger| {
+            let (_, welcomed) = ledger.link.filter(|(to, _)| *to != address)?;
+            Some(ledger.cut_at?..welcomed)
+        });
+        pauses.push(patiently("a Runner to be handed over", pause).await?);
     }
-    Ok(pauses)
+    Ok((signalled, pauses))
 }
 
 /// An open loop of reads, steers and admissions.

@@ -28,6 +28,8 @@ pub struct Ledger {
     pub acked: u64,
     /// The server that has welcomed it, and when.
     pub link: Option<(SocketAddr, Instant)>,
+    /// When it last lost a connection.
+    pub cut_at: Option<Instant>,
     pub dials: usize,
     /// The words that the Runner has taken from its agent.
     pub words: usize,
@@ -136,6 +138,7 @@ impl Site for Observed {
             }
             let moved = server != ledger.link.map(|(server, _)| server);
             if moved {
+                ledger.cut_at = ledger.link.map(|_| Instant::now()).or(ledger.cut_at);
                 ledger.link = server.map(|server| (server, Instant::now()));
             }
             newly_acked || moved || !records.is_empty()
@@ -174,7 +177,7 @@ impl Provider for Agent {
 
     fn start_turn(&mut self, _prompt: String) -> Done<'_> {
         let handed = self.turns.send(Ok(self.puppet.clone()));
-        ready(handed.map_err(|_| ProviderError("the simulation is over".into()))).boxed()
+        ready(handed.map_err(|_| ProviderError::Failed("the simulation is over".into()))).boxed()
     }
 
     fn steer(&mut self, _text: String) -> Done<'_> {
@@ -183,7 +186,7 @@ impl Provider for Agent {
     }
 
     fn interrupt(&mut self) -> Done<'_> {
-        ready(Err(ProviderError("no scenario interrupts a turn".into()))).boxed()
+        ready(Err(ProviderError::Failed("no scenario interrupts a turn".into()))).boxed()
     }
 
     fn stop(self: Box<Self>) -> BoxFuture<'static, ()> {
