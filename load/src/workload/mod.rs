@@ -27,6 +27,9 @@ const ORDER: [(Variant, &str); 5] = [
     (UNPREPARED, "unprepared 2"),
 ];
 
+/// With fewer, a p99 is a handful of reads, and two of them differ by chance.
+const MIN_READS_FOR_P99: f64 = 1000.0;
+
 pub async fn single(bench: &Bench, options: &Options, mode: Mode) -> Result<Report> {
     let plan = options.plan(mode, if bench.quick { Length::Quick } else { Length::Full });
     let mut report = Report::new(plan.name());
@@ -66,7 +69,8 @@ fn judge(report: &mut Report) {
         report.comparable &= equal;
         for key in ["postgres_cpu_per_operation", "wal_per_operation", "read_p99"] {
             let name = format!("{mode}: {} against the baseline", label(key));
-            let ours = mean(arms, Variant::Holdover, key).filter(|_| equal);
+            let telling = key != "read_p99" || arms[0].value("reads") >= Some(MIN_READS_FOR_P99);
+            let ours = mean(arms, Variant::Holdover, key).filter(|_| equal && telling);
             report.gates.push(Gate::regression(name, ours, mean(arms, UNPREPARED, key)));
         }
     }
