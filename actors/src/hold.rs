@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 pub enum HoldCode {
     ToolOutcomeUnknown,
     RunnerUnreachable,
+    EnvironmentUnreachable,
     FramesRefused,
     EventsMissing,
     ProviderSessionLost,
@@ -21,7 +22,9 @@ pub enum HoldCode {
     ControllerFailing,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::Display, schemars::JsonSchema,
+)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum Action {

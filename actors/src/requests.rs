@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::Controller;
+use crate::application::{self, Start, Verdict};
 use crate::decision::{Answer, Control, Request};
 use crate::hold::Action;
 use crate::json::{UNSTORABLE, is_storable};
@@ -25,14 +26,22 @@ const MAX_CRITERIA: usize = 32;
 const MAX_CRITERIA_BYTES: usize = 16 * 1024;
 const MAX_METADATA_BYTES: usize = 16 * 1024;
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(rename = "NewRun")]
 pub struct RunRequest {
+    /// An agent in the server's configuration.
     pub agent: Name,
+    #[schemars(pattern(r"\S"))]
     pub prompt: String,
+    /// Runs on one task share a session, and go one at a time. By default a run is its own task.
     pub task: Option<Name>,
+    /// By default the token's company, or `default`.
     pub company: Option<Name>,
+    /// With any, the run fails unless its agent reports on each.
+    #[schemars(length(max = MAX_CRITERIA))]
     pub criteria: Option<Vec<Criterion>>,
+    /// Any JSON up to 16 KiB. It is returned with the run, and sent to tools.
     #[serde(default)]
     pub metadata: Value,
     pub budget: Option<Budget>,
@@ -64,6 +73,10 @@ pub enum RequestError {
     SecretMissing(Name),
     #[error("That Idempotency-Key was used for a different request, which started run {0}.")]
     IdempotencyConflict(RunId),
+    #[error("{0}")]
+    Denied(String),
+    #[error("The application could not say whether this is allowed. Try again.")]
+    AuthorizationUnavailable,
     #[error("The company has spent its budget.")]
     BudgetSpent,
     #[error("The task has too many runs waiting.")]
@@ -84,7 +97,7 @@ pub enum RequestError {
     InvalidAnswer(String),
     #[error("The decision was already answered.")]
     AlreadyAnswered,
-    #[error("The decision's run has ended or is stopping.")]
+    #[error("The decision is no longer waited for: its agent gave up, or its run is ending.")]
     DecisionWithdrawn,
     #[error("The file was not imported. {0}")]
     NotImportable(#[from] crate::import::Refusal),
@@ -107,7 +120,7 @@ fn fits(what: &'static str, value: &impl Serialize, limit: usize) -> Result<(), 
     fits.then_some(()).ok_or(RequestError::TooLarge { what, limit })
 }
 
-fn check_text(what: &'static str, text: &str) -> Result<(), RequestError> {
+pub(crate) fn check_text(what: &'static str, text: &str) -> Result<(), RequestError> {
     if text.trim().is_empty() {
         return Err(RequestError::Invalid(format!("{what} is empty.")));
     }
@@ -130,10 +143,12 @@ impl Controller {
         company: Name,
         request: RunRequest,
         idempotency_key: Option<String>,
+        by: &str,
     ) -> Result<Admission, RequestError> {
         let digest = Form::Rust.digest(&json!(RunRequest { company: None, ..request.clone() }));
         let id = RunId::generate();
         let mut spec = self.specify(id, company, request)?;
+        self.authorize_start(&spec, by).await?;
         self.add_secrets(&mut spec).await?;
         let controller = self.clone();
         self.detached(async move { controller.store_run(id, &spec, digest, idempotency_key).await })
@@ -170,6 +185,24 @@ impl Controller {
             metadata: request.metadata,
             budget: budget.within(agent.budget),
         })
+    }
+
+    pub(crate) async fn authorize_start(&self, spec: &Spec, by: &str) -> Result<(), RequestError> {
+        let start = || {
+            application::Action::Start(Start {
+                by: by.into(),
+                company: spec.company.to_string(),
+                task: spec.task.to_string(),
+                agent: spec.agent_name.to_string(),
+                prompt: spec.prompt.clone(),
+                metadata: spec.metadata.clone(),
+            })
+        };
+        match self.node().application.verdict(start).await {
+            Some(Verdict::Allow) => Ok(()),
+            Some(Verdict::Deny(reason)) => Err(RequestError::Denied(reason)),
+            None => Err(RequestError::AuthorizationUnavailable),
+        }
     }
 
     /// A run keeps the values that it was admitted with, like the rest of its settings.
@@ -215,6 +248,7 @@ impl Controller {
             agent: spec.agent_name.as_str(),
             idempotency_key: idempotency_key.as_deref(),
             fingerprint: &spec.session_fingerprint(),
+            webhooks: &self.webhooks_for(&spec.company, &spec.agent_name),
             request: &request,
             spec,
             log: &[Entry { start: Position::default(), body: prompt }],
@@ -318,7 +352,7 @@ impl Controller {
         }
     }
 
-    async fn post(
+    pub(crate) async fn post(
         &self,
         run: &RunRecord,
         control: &Control,

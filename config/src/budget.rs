@@ -3,7 +3,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 /// Limits on what may be spent. An absent one does not apply.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Budget {
     /// Input and output tokens together.
@@ -11,9 +11,11 @@ pub struct Budget {
     pub max_tokens: Option<u64>,
     /// Counts only where the provider reports a cost.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 0))]
     pub max_cost_usd: Option<f64>,
     /// From the start of the turn.
     #[serde(with = "crate::duration", skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<crate::schema::Span>")]
     pub max_duration: Option<Duration>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_tool_calls: Option<u64>,

@@ -15,6 +15,11 @@ pub struct Name(String);
 #[error("a name has 1 to {MAX_CHARACTERS} characters, none of them a control character")]
 pub struct InvalidName;
 
+crate::inline_schema!(Name, {
+    "type": "string", "minLength": 1, "maxLength": MAX_CHARACTERS,
+    "pattern": r"^[^\x00-\x1f\x7f-\x9f]+$",
+});
+
 impl Name {
     pub fn as_str(&self) -> &str {
         &self.0

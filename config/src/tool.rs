@@ -1,13 +1,13 @@
 use std::time::Duration;
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use url::Url;
 
+use crate::SigningSecret;
 use crate::error::Invalid;
-use crate::value::{Context, Secret, Source};
+use crate::value::{Context, Source};
+use crate::webhook::check_http;
 
 /// What calling a tool twice would do, and so what may be done when a call's outcome is unknown.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -22,29 +22,72 @@ pub enum Effect {
     Once,
 }
 
-/// A tool that the server calls over HTTP for an agent.
+/// A tool that the server calls for an agent.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Tool {
-    pub url: Url,
+    pub endpoint: Endpoint,
     pub description: String,
     pub input_schema: Value,
     pub effect: Effect,
     pub approval: bool,
     #[serde(with = "humantime_serde")]
     pub timeout: Duration,
-    /// Where to ask what became of a `once` call.
-    pub receipt_url: Option<Url>,
-    /// A Standard Webhooks secret.
-    pub secret: Option<Secret>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Endpoint {
+    Http {
+        url: Url,
+        /// Where to ask what became of a `once` call.
+        receipt_url: Option<Url>,
+        secret: Option<SigningSecret>,
+    },
+    /// A function of the program that embeds Holdover, which has it under the tool's name.
+    Function { has_lookup: bool },
 }
 
 impl Tool {
-    /// The key that signs requests, if the tool has a valid secret.
-    pub fn signing_key(&self) -> Option<Vec<u8>> {
-        let secret = self.secret.as_ref()?.expose().trim();
-        let key = STANDARD.decode(secret.strip_prefix("whsec_").unwrap_or(secret)).ok()?;
-        (key.len() >= 24).then_some(key)
+    pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
+
+    /// Whether it can be asked what became of a call.
+    pub fn has_lookup(&self) -> bool {
+        match &self.endpoint {
+            Endpoint::Http { receipt_url, .. } => receipt_url.is_some(),
+            Endpoint::Function { has_lookup } => *has_lookup,
+        }
     }
+
+    pub(crate) fn check(&self, name: &str) -> Result<(), Invalid> {
+        Invalid::unless(
+            is_tool_name(name),
+            "",
+            "a tool's name has 1 to 64 letters, digits, _ or -, begins with a letter, \
+             and does not begin with paperclip_",
+        )?;
+        Invalid::unless(
+            !self.has_lookup() || self.effect == Effect::Once,
+            if matches!(self.endpoint, Endpoint::Http { .. }) { "receipt_url" } else { "lookup" },
+            "is only for effect = \"once\"; other tools are simply called again",
+        )?;
+        Invalid::unless(
+            (Duration::from_millis(1)..=Duration::from_secs(86_400)).contains(&self.timeout),
+            "timeout",
+            "must be between 1ms and 24h",
+        )?;
+        Invalid::unless(self.input_schema.is_object(), "input_schema", "must be a table")?;
+        jsonschema::validator_for(&self.input_schema)
+            .map_err(|error| Invalid::new("input_schema", error))?;
+        Ok(())
+    }
+}
+
+/// What model providers accept as a function's name.
+fn is_tool_name(name: &str) -> bool {
+    name.len() <= 64
+        && name.starts_with(|first: char| first.is_ascii_alphabetic())
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '_' | '-'))
+        && !name.starts_with("paperclip_")
 }
 
 #[derive(Deserialize)]
@@ -65,39 +108,18 @@ pub(crate) struct ToolTable {
 
 impl ToolTable {
     pub fn resolve(self, name: &str, context: Context) -> Result<Tool, Invalid> {
-        let secret = self.secret.map(|secret| secret.resolve(context)).transpose();
+        let Self { url, receipt_url, .. } = self;
+        check_http("url", &url)?;
+        receipt_url.iter().try_for_each(|url| check_http("receipt_url", url))?;
+        let secret = self.secret.map(|secret| SigningSecret::resolve(secret, context));
         let tool = Tool {
-            url: self.url,
+            endpoint: Endpoint::Http { url, receipt_url, secret: secret.transpose()? },
             description: self.description.unwrap_or_else(|| name.to_owned()),
             input_schema: self.input_schema.unwrap_or_else(|| json!({ "type": "object" })),
             effect: self.effect,
             approval: self.approval,
-            timeout: self.timeout.unwrap_or(Duration::from_secs(30)),
-            receipt_url: self.receipt_url,
-            secret: secret.map_err(|problem| Invalid::new("secret", problem))?,
+            timeout: self.timeout.unwrap_or(Tool::DEFAULT_TIMEOUT),
         };
-        const NOT_HTTP: &str = "must begin with http:// or https://";
-        let is_http = |url: &Url| matches!(url.scheme(), "http" | "https");
-        Invalid::unless(is_http(&tool.url), "url", NOT_HTTP)?;
-        Invalid::unless(tool.receipt_url.iter().all(is_http), "receipt_url", NOT_HTTP)?;
-        Invalid::unless(
-            tool.receipt_url.is_none() || tool.effect == Effect::Once,
-            "receipt_url",
-            "is only for effect = \"once\"; other tools are simply called again",
-        )?;
-        Invalid::unless(
-            (Duration::from_millis(1)..=Duration::from_secs(86_400)).contains(&tool.timeout),
-            "timeout",
-            "must be between 1ms and 24h",
-        )?;
-        Invalid::unless(
-            tool.secret.is_none() || tool.signing_key().is_some(),
-            "secret",
-            "must be whsec_ and then at least 24 bytes in base64; `holdover keygen --webhook` makes one",
-        )?;
-        Invalid::unless(tool.input_schema.is_object(), "input_schema", "must be a table")?;
-        jsonschema::validator_for(&tool.input_schema)
-            .map_err(|error| Invalid::new("input_schema", error))?;
-        Ok(tool)
+        tool.check(name).map(|()| tool)
     }
 }

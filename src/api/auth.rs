@@ -9,37 +9,46 @@ use holdover_storage::{Access, RunId, RunRecord, TokenRecord};
 use subtle::ConstantTimeEq;
 
 use super::problem::{Code, Problem};
+use super::viewer::VIEW_PREFIX;
 use super::{Api, Shared};
 
 /// The operator, or a company's token. A read-only token is refused anything but `GET`.
 #[derive(Debug, Clone)]
-pub(super) enum Caller {
+pub(crate) enum Caller {
     Operator,
     Company(TokenRecord),
 }
 
 pub(super) struct Operator;
 
-pub(super) fn bearer(request: &HttpRequest) -> Option<&str> {
+pub(crate) fn bearer(request: &HttpRequest) -> Option<&str> {
     let header = request.headers().get(header::AUTHORIZATION)?;
     let (scheme, token) = std::str::from_utf8(header.as_bytes()).ok()?.split_once(' ')?;
     scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
 }
 
+fn credential(api: &Api, request: &HttpRequest) -> Option<String> {
+    bearer(request).map(str::to_owned).or_else(|| crate::console::session_token(api, request))
+}
+
 impl Caller {
     pub async fn of(api: &Api, request: &HttpRequest) -> Result<Self, Problem> {
-        let refused = |detail| Problem::new(Code::Unauthorized, detail);
-        let token =
-            bearer(request).ok_or_else(|| refused("Send Authorization: Bearer <token>."))?;
+        let absent = || Problem::new(Code::Unauthorized, "Send Authorization: Bearer <token>.");
+        match Self::of_token(api, &credential(api, request).ok_or_else(absent)?).await? {
+            Self::Company(token) if token.access == Access::Read && !request.method().is_safe() => {
+                Err(Problem::new(Code::Forbidden, "This token is read-only."))
+            }
+            caller => Ok(caller),
+        }
+    }
+
+    pub async fn of_token(api: &Api, token: &str) -> Result<Self, Problem> {
         if bool::from(token.as_bytes().ct_eq(api.operator_token.expose().as_bytes())) {
             return Ok(Self::Operator);
+        } else if token.starts_with(VIEW_PREFIX) {
+            return Err(Problem::new(Code::Forbidden, "A view token can only follow its run."));
         }
-        let token = api.store()?.authenticate(token).await?;
-        let token = token.ok_or_else(|| refused("The token is unknown or was revoked."))?;
-        if token.access == Access::Read && !request.method().is_safe() {
-            return Err(Problem::new(Code::Forbidden, "This token is read-only."));
-        }
-        Ok(Self::Company(token))
+        api.store()?.authenticate(token).await?.map(Self::Company).ok_or_else(Problem::bad_token)
     }
 
     /// The one company that the caller may see, if it is limited to one.

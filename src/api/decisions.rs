@@ -4,42 +4,79 @@ use actix_web::HttpResponse;
 use actix_web::web::{Path, Payload, Query};
 use holdover_actors::decision::{Answer, Request};
 use holdover_config::Name;
+use holdover_config::schema::Time;
 use holdover_storage::{DecisionFilter, DecisionId, DecisionRecord, RunId, Slot};
-use serde::Deserialize;
-use serde_json::{Value, json};
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 use super::auth::Caller;
-use super::input::{self, Page};
+use super::input::{self, Limit, Page};
 use super::problem::Problem;
 use super::{Api, Reply, Shared};
 
-fn view(decision: &DecisionRecord) -> Result<Value, Problem> {
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Decision {
+    id: DecisionId,
+    run: RunId,
+    company: String,
+    status: DecisionStatus,
+    request: Request,
+    answer: Option<Answer>,
+    answered_by: Option<String>,
+    #[schemars(with = "Time")]
+    created_at: Timestamp,
+    #[schemars(with = "Option<Time>")]
+    answered_at: Option<Timestamp>,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+enum DecisionStatus {
+    Open,
+    Answered,
+    Withdrawn,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Decisions {
+    decisions: Vec<Decision>,
+    next_cursor: Option<DecisionId>,
+}
+
+fn view(decision: &DecisionRecord) -> Result<Decision, Problem> {
     let DecisionRecord { id, key, .. } = decision;
     let request: Request = key.open(Slot::Decision(*id), &decision.request)?;
     let answer =
         decision.answer.as_ref().map(|sealed| key.open::<Answer>(Slot::Answer(*id), sealed));
     let status = match (&answer, decision.wanted) {
-        (Some(_), _) => "answered",
-        (None, true) => "open",
-        (None, false) => "withdrawn",
+        (Some(_), _) => DecisionStatus::Answered,
+        (None, true) => DecisionStatus::Open,
+        (None, false) => DecisionStatus::Withdrawn,
     };
-    Ok(json!({
-        "id": id, "run": decision.run, "company": decision.company, "status": status,
-        "request": request, "answer": answer.transpose()?, "answered_by": decision.answered_by,
-        "created_at": decision.created_at, "answered_at": decision.answered_at,
-    }))
+    Ok(Decision {
+        id: *id,
+        run: decision.run,
+        company: decision.company.clone(),
+        status,
+        request,
+        answer: answer.transpose()?,
+        answered_by: decision.answered_by.clone(),
+        created_at: decision.created_at,
+        answered_at: decision.answered_at,
+    })
 }
 
 async fn find(api: &Api, caller: &Caller, id: DecisionId) -> Result<DecisionRecord, Problem> {
     api.store()?.decision(id, caller.scope()).await?.ok_or_else(|| Problem::not_found("decision"))
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct ListQuery {
     run: Option<RunId>,
     company: Option<Name>,
-    limit: Option<i64>,
+    limit: Option<Limit>,
     cursor: Option<String>,
 }
 
@@ -53,7 +90,7 @@ pub(super) async fn list(api: Shared, caller: Caller, Query(query): Query<ListQu
     let mut open = api.store()?.open_decisions(&filter, page.rows()).await?;
     let next_cursor = page.cut(&mut open, |decision| decision.id);
     let decisions: Vec<_> = open.iter().map(view).collect::<Result<_, _>>()?;
-    Ok(HttpResponse::Ok().json(json!({ "decisions": decisions, "next_cursor": next_cursor })))
+    Ok(HttpResponse::Ok().json(Decisions { decisions, next_cursor }))
 }
 
 pub(super) async fn show(api: Shared, caller: Caller, id: Path<DecisionId>) -> Reply {

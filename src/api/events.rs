@@ -1,4 +1,4 @@
-//! A run's log, as server-sent events and as a transcript.
+//! Following a run: as server-sent events, as a transcript, or only for its end.
 
 use std::convert::Infallible;
 use std::pin::pin;
@@ -10,24 +10,36 @@ use actix_web::{HttpRequest, HttpResponse};
 use futures::future::{Either, select};
 use futures::{Stream, StreamExt, TryStreamExt};
 use holdover_actors::log::{Body, Cursor, Entry, Follow, Mark, Transcript, Update};
-use holdover_storage::RunId;
+use holdover_config::inline_schema;
+use holdover_storage::{Position, RunId, RunRecord};
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
 use super::auth::Caller;
 use super::problem::{Code, Problem};
 use super::view::{CountsView, RunView};
-use super::{Reply, Shared, input};
+use super::viewer::Viewer;
+use super::{Api, Reply, Shared, input};
 
 /// Well inside the idle timeout of the usual proxies.
 const KEEP_ALIVE: Duration = Duration::from_secs(15);
+const DEFAULT_WAIT_SECONDS: u64 = 30;
+const MAX_WAIT_SECONDS: u64 = 300;
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct EventsQuery {
+    /// The id of the last event that was seen.
     after: Option<String>,
+    /// With `false`, the stream closes after what there is so far.
     follow: Option<bool>,
 }
+
+pub(super) struct EventsHeaders;
+inline_schema!(EventsHeaders, { "properties": { "Last-Event-ID": {
+    "description": "The same as `after`, and it wins.", "type": "string",
+}}});
 
 pub(super) async fn follow(
     api: Shared,
@@ -35,27 +47,14 @@ pub(super) async fn follow(
     run: Path<RunId>,
     query: Query<EventsQuery>,
 ) -> Reply {
-    // Subscribed before the token is checked, so that no revocation falls in between.
-    let mut revocations = api.controller.revocations();
-    let record = Caller::of(&api, &request).await?.run(&api, *run).await?;
+    let (viewer, record) = Viewer::admit(&api, request.clone(), *run).await?;
     record.key.clone()?;
     let last_event = request.headers().get("last-event-id").map(|id| id.to_str().unwrap_or("?"));
     let after = input::cursor(last_event.or(query.after.as_deref()))?.unwrap_or_default();
     let follow = Follow { after, live: query.follow.unwrap_or(true), as_owner: false };
 
     let updates = api.controller.follow(record, follow);
-    let cut = async move {
-        loop {
-            tokio::select! {
-                () = api.closing.cancelled() => {
-                    return Problem::new(Code::Draining, "This server is exiting. Reconnect.");
-                }
-                _ = revocations.changed() => if let Err(problem) = Caller::of(&api, &request).await {
-                    return problem;
-                },
-            }
-        }
-    };
+    let cut = viewer.dismissed();
     let events = async_stream::stream! {
         let (mut updates, mut cut, mut cursor) = (pin!(updates), pin!(cut), after);
         // Said aloud, so that a stream which was cut short cannot pass for a whole one.
@@ -73,7 +72,8 @@ pub(super) async fn follow(
     Ok(HttpResponse::Ok()
         .content_type("text/event-stream")
         .insert_header((header::CACHE_CONTROL, "no-store"))
-        // nginx would otherwise hold the text back.
+        // nginx, or an application's compression, would otherwise hold the text back.
+        .insert_header(header::ContentEncoding::Identity)
         .insert_header(("x-accel-buffering", "no"))
         .streaming(events))
 }
@@ -126,12 +126,70 @@ fn encode(update: Update, cursor: &mut Cursor) -> String {
     entries.into_iter().map(encode).collect()
 }
 
-pub(super) async fn transcript(api: Shared, caller: Caller, run: Path<RunId>) -> Reply {
-    let so_far = Follow { after: Cursor::default(), live: false, as_owner: false };
-    let mut updates = pin!(api.controller.follow(caller.run(&api, *run).await?, so_far));
-    let mut transcript = Transcript::default();
-    while let Some(Update::Entries(entries)) = updates.try_next().await? {
-        transcript.extend(entries);
+impl Api {
+    pub(crate) async fn transcript(&self, record: RunRecord) -> Result<Transcript, Problem> {
+        let so_far = Follow { after: Cursor::default(), live: false, as_owner: false };
+        let mut updates = pin!(self.controller.follow(record, so_far));
+        let mut transcript = Transcript::default();
+        while let Some(Update::Entries(entries)) = updates.try_next().await? {
+            transcript.extend(entries);
+        }
+        Ok(transcript)
     }
-    Ok(HttpResponse::Ok().json(transcript))
+
+    /// Follows from past the end of any log, so that nothing of it is read or relayed.
+    pub(crate) async fn finished(&self, record: RunRecord) -> Result<RunRecord, Problem> {
+        if record.status.is_final() {
+            return Ok(record);
+        }
+        let after = Cursor(Position { marks: i64::MAX, text: i64::MAX });
+        let follow = Follow { after, live: true, as_owner: false };
+        let mut updates = pin!(self.controller.follow(record, follow));
+        while let Some(update) = updates.try_next().await? {
+            if let Update::End(record) = update {
+                return Ok(*record);
+            }
+        }
+        Err(Problem::not_found("run"))
+    }
+}
+
+pub(super) async fn transcript(api: Shared, request: HttpRequest, run: Path<RunId>) -> Reply {
+    let (_, record) = Viewer::admit(&api, request, *run).await?;
+    Ok(HttpResponse::Ok().json(api.transcript(record).await?))
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct WaitQuery {
+    /// How long to wait at most. By default, 30.
+    #[schemars(range(max = MAX_WAIT_SECONDS))]
+    seconds: Option<u64>,
+}
+
+pub(super) async fn wait(
+    api: Shared,
+    request: HttpRequest,
+    run: Path<RunId>,
+    query: Query<WaitQuery>,
+) -> Reply {
+    let (viewer, record) = Viewer::admit(&api, request, *run).await?;
+    let seconds = query.seconds.unwrap_or(DEFAULT_WAIT_SECONDS);
+    if seconds > MAX_WAIT_SECONDS {
+        return Err(Problem::invalid(format!("seconds: give 0 to {MAX_WAIT_SECONDS}.")));
+    }
+    let waited = tokio::select! {
+        finished = api.finished(record) => finished.map(Some),
+        problem = viewer.dismissed() => Err(problem),
+        () = tokio::time::sleep(Duration::from_secs(seconds)) => Ok(None),
+    };
+    let record = match waited {
+        Ok(Some(finished)) => finished,
+        Err(problem) if problem.code() != Code::Draining => return Err(problem),
+        // The caller asks again, and so reaches a server that is staying.
+        _ => Caller::Operator.run(&api, *run).await?,
+    };
+    Ok(HttpResponse::Ok()
+        .insert_header((header::CACHE_CONTROL, "no-store"))
+        .json(RunView::from(record)))
 }

@@ -3,7 +3,10 @@
 use std::str::FromStr;
 
 use actix_web::web::{self, ServiceConfig};
+use holdover_config::{Name, inline_schema};
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Deserializer};
+use serde_json::{Value, json};
 
 use super::problem::{Code, Problem};
 
@@ -26,26 +29,48 @@ pub(super) async fn body<T: DeserializeOwned>(payload: web::Payload) -> Result<T
     let bytes = payload.to_bytes_limited(MAX_BODY_BYTES).await.map_err(too_large)?;
     let bytes = bytes.map_err(Problem::invalid)?;
     let text = str::from_utf8(&bytes).map_err(|_| Problem::invalid("The body is not UTF-8."))?;
-    let text = Some(text.trim_start_matches('\u{feff}')).filter(|text| !text.trim().is_empty());
-
-    let mut json = serde_json::Deserializer::from_str(text.unwrap_or("{}"));
-    let value = serde_path_to_error::deserialize(&mut json).map_err(Problem::invalid)?;
+    let text = match text.trim_start_matches('\u{feff}') {
+        text if text.trim().is_empty() => "{}",
+        // Serde would read an array as a struct's fields in order.
+        text if text.trim_start().starts_with('{') => text,
+        _ => return Err(Problem::invalid("The body is not a JSON object.")),
+    };
+    let mut json = serde_json::Deserializer::from_str(text);
+    let value = parse(&mut json)?;
     json.end().map_err(Problem::invalid)?;
     Ok(value)
 }
 
-/// A reason is stored in the clear and shown in terminals.
-pub(super) fn reason(text: Option<String>) -> Result<Option<String>, Problem> {
-    let tidy = |text: String| text.split_whitespace().collect::<Vec<_>>().join(" ");
-    let reason = text.map(tidy).filter(|text| !text.is_empty());
-    match &reason {
-        Some(text)
-            if text.chars().count() > MAX_REASON_CHARACTERS || text.contains(char::is_control) =>
-        {
-            Err(Problem::invalid("reason: give at most 500 characters, and no control character."))
-        }
-        _ => Ok(reason),
+pub(crate) fn parse<'a, T: Deserialize<'a>>(json: impl Deserializer<'a>) -> Result<T, Problem> {
+    serde_path_to_error::deserialize(json).map_err(Problem::invalid)
+}
+
+pub(super) fn text(name: &Option<Name>) -> Option<&str> {
+    name.as_ref().map(Name::as_str)
+}
+
+/// The schema of an object that has this field, and not as null.
+pub(super) fn given(field: &str) -> Value {
+    json!({ "required": [field], "properties": { field: { "type": "string" } } })
+}
+
+/// It is stored in the clear and shown in terminals.
+#[derive(Deserialize)]
+pub(super) struct Reason(String);
+inline_schema!(Reason, {
+    "type": "string", "maxLength": MAX_REASON_CHARACTERS,
+    "pattern": r"^[^\x00-\x08\x0e-\x1f\x7f-\x84\x86-\x9f]*$",
+});
+
+pub(super) fn reason(given: Option<Reason>) -> Result<Option<String>, Problem> {
+    let Some(Reason(text)) = given else { return Ok(None) };
+    let tidy = text.split_whitespace().collect::<Vec<_>>().join(" ");
+    if text.chars().count() > MAX_REASON_CHARACTERS || tidy.contains(char::is_control) {
+        return Err(Problem::invalid(
+            "reason: give at most 500 characters, and no control character.",
+        ));
     }
+    Ok(Some(tidy).filter(|text| !text.is_empty()))
 }
 
 pub(super) fn cursor<T: FromStr>(text: Option<&str>) -> Result<Option<T>, Problem> {
@@ -54,12 +79,16 @@ pub(super) fn cursor<T: FromStr>(text: Option<&str>) -> Result<Option<T>, Proble
     text.filter(|text| !text.is_empty()).map(|text| text.parse().map_err(invalid)).transpose()
 }
 
+#[derive(Clone, Copy, Deserialize)]
+pub(super) struct Limit(i64);
+inline_schema!(Limit, { "type": "integer", "minimum": 1, "maximum": MAX_PAGE, "default": DEFAULT_PAGE });
+
 /// One page of a list.
 pub(super) struct Page(i64);
 
 impl Page {
-    pub fn new(limit: Option<i64>) -> Result<Self, Problem> {
-        match limit.unwrap_or(DEFAULT_PAGE) {
+    pub fn new(limit: Option<Limit>) -> Result<Self, Problem> {
+        match limit.map_or(DEFAULT_PAGE, |limit| limit.0) {
             limit @ 1..=MAX_PAGE => Ok(Self(limit)),
             _ => Err(Problem::invalid(format!("limit: give 1 to {MAX_PAGE}."))),
         }

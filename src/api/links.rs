@@ -12,7 +12,7 @@ use holdover_storage::{RunId, ServerId};
 use serde::Deserialize;
 use tokio_util::sync::CancellationToken;
 
-use super::auth::bearer;
+use super::auth::{Caller, bearer};
 use super::events::with_heartbeat;
 use super::problem::{Code, Problem};
 use super::{Api, Reply, Shared, input};
@@ -28,12 +28,17 @@ pub(super) async fn runner(
     let busy = if api.controller.is_draining() { Code::Draining } else { Code::AtCapacity };
     let greeter = greeter.ok_or_else(|| Problem::new(busy, "This server takes no Runner now."))?;
     let (response, session, stream) = actix_ws::handle(&request, body).map_err(Problem::invalid)?;
-    actix::spawn(greeter.serve(run.map(Path::into_inner), session, stream));
+    let run = run.map(Path::into_inner);
+    match crate::http::take_upgraded(&request, &response).await {
+        Some(Ok(socket)) => drop(actix::spawn(greeter.serve_own(run, socket))),
+        Some(Err(error)) => tracing::debug!(?run, %error, "a Runner left before its upgrade"),
+        None => drop(actix::spawn(greeter.serve(run, session, stream))),
+    }
     Ok(response)
 }
 
 /// Gives a token that is cancelled when the boot that the peer means has ended.
-fn admit_peer(
+pub(super) fn admit_peer(
     api: &Api,
     request: &HttpRequest,
     server: ServerId,
@@ -55,7 +60,7 @@ pub(super) async fn peer(api: Shared, request: HttpRequest, server: Path<ServerI
     Ok(HttpResponse::Ok().streaming(open.take_until(lifetime.cancelled_owned())))
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, schemars::JsonSchema)]
 pub(super) struct RelayQuery {
     after: String,
     live: bool,
@@ -81,4 +86,16 @@ pub(super) async fn relay(
     });
     let lines = with_heartbeat(lines, "\n", HEARTBEAT);
     Ok(HttpResponse::Ok().streaming(lines.take_until(lifetime.cancelled_owned())))
+}
+
+/// The log of a run's local Runner, if it is on this server's disk.
+pub(super) async fn runner_log(
+    api: Shared,
+    request: HttpRequest,
+    path: Path<(ServerId, RunId)>,
+) -> Reply {
+    let (server, run) = *path;
+    admit_peer(&api, &request, server)?;
+    let log = api.controller.runner_log_here(&Caller::Operator.run(&api, run).await?).await;
+    Ok(HttpResponse::Ok().body(log.ok().flatten().ok_or_else(|| Problem::not_found("log"))?))
 }

@@ -4,18 +4,26 @@ use actix_web::http::{StatusCode, header};
 use actix_web::{HttpResponse, ResponseError};
 use holdover_actors::RequestError;
 use holdover_storage::{RecordError, StorageError};
+use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::json;
 
 /// These names are stable: programs act on them.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema, strum::Display,
+)]
 #[serde(rename_all = "snake_case")]
-pub(super) enum Code {
+#[strum(serialize_all = "snake_case")]
+#[schemars(rename = "ProblemCode")]
+#[non_exhaustive]
+pub enum Code {
     InvalidRequest,
     InvalidCursor,
     Unauthorized,
+    TokenExpired,
     BudgetSpent,
     Forbidden,
+    Denied,
     NotFound,
     MethodNotAllowed,
     IdempotencyConflict,
@@ -38,60 +46,98 @@ pub(super) enum Code {
     Draining,
     AtCapacity,
     DatabaseUnavailable,
+    AuthorizationUnavailable,
+    EnvironmentUnreachable,
+    PeerUnreachable,
 }
 
+/// An error, as RFC 9457 describes them.
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "Problem")]
+pub(super) struct ProblemDocument<'a> {
+    status: u16,
+    title: &'a str,
+    detail: &'a str,
+    code: Code,
+}
+
+/// Why a request failed. Returned from a handler, it is the reply that the HTTP API would give.
 #[derive(Debug, thiserror::Error)]
 #[error("{detail}")]
-pub(super) struct Problem {
+pub struct Problem {
     code: Code,
     detail: String,
 }
 
 impl Problem {
-    pub fn new(code: Code, detail: impl ToString) -> Self {
+    /// What a program can act on.
+    pub fn code(&self) -> Code {
+        self.code
+    }
+
+    pub(crate) fn new(code: Code, detail: impl ToString) -> Self {
         Self { code, detail: detail.to_string() }
     }
 
-    pub fn invalid(detail: impl ToString) -> Self {
+    pub(crate) fn invalid(detail: impl ToString) -> Self {
         Self::new(Code::InvalidRequest, detail)
     }
 
-    pub fn document(&self) -> serde_json::Value {
+    pub(crate) fn document(&self) -> serde_json::Value {
         let status = self.status_code();
-        json!({
-            "status": status.as_u16(),
-            "title": status.canonical_reason(),
-            "detail": self.detail,
-            "code": self.code,
+        json!(ProblemDocument {
+            status: status.as_u16(),
+            title: status.canonical_reason().unwrap_or_default(),
+            detail: &self.detail,
+            code: self.code,
         })
     }
 
-    pub fn not_found(what: &str) -> Self {
+    pub(crate) fn bad_token() -> Self {
+        Self::new(Code::Unauthorized, "The token is unknown or was revoked.")
+    }
+
+    pub(crate) fn exiting() -> Self {
+        Self::new(Code::Draining, "This server is exiting. Reconnect.")
+    }
+
+    pub(crate) fn not_found(what: &str) -> Self {
         Self::new(Code::NotFound, format!("There is no such {what}."))
     }
 }
 
-impl ResponseError for Problem {
-    fn status_code(&self) -> StatusCode {
+impl Code {
+    pub(super) fn status(self) -> StatusCode {
         use Code::*;
-        match self.code {
+        match self {
             InvalidRequest | InvalidCursor => StatusCode::BAD_REQUEST,
-            Unauthorized => StatusCode::UNAUTHORIZED,
+            Unauthorized | TokenExpired => StatusCode::UNAUTHORIZED,
             BudgetSpent => StatusCode::PAYMENT_REQUIRED,
-            Forbidden => StatusCode::FORBIDDEN,
+            Forbidden | Denied => StatusCode::FORBIDDEN,
             NotFound => StatusCode::NOT_FOUND,
             MethodNotAllowed => StatusCode::METHOD_NOT_ALLOWED,
             IdempotencyConflict | AlreadyAnswered | DecisionWithdrawn | NotRunning | NotHeld
             | KeyLacking => StatusCode::CONFLICT,
             Gone => StatusCode::GONE,
+            PeerUnreachable => StatusCode::BAD_GATEWAY,
             TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
             UnknownAgent | SecretMissing | InvalidAnswer | InvalidAction | NotImportable => {
                 StatusCode::UNPROCESSABLE_ENTITY
             }
             QueueFull | TooManyControls => StatusCode::TOO_MANY_REQUESTS,
             Unreadable | Internal => StatusCode::INTERNAL_SERVER_ERROR,
-            Draining | AtCapacity | DatabaseUnavailable => StatusCode::SERVICE_UNAVAILABLE,
+            Draining
+            | AtCapacity
+            | DatabaseUnavailable
+            | AuthorizationUnavailable
+            | EnvironmentUnreachable => StatusCode::SERVICE_UNAVAILABLE,
         }
+    }
+}
+
+impl ResponseError for Problem {
+    fn status_code(&self) -> StatusCode {
+        self.code.status()
     }
 
     fn error_response(&self) -> HttpResponse {
@@ -140,6 +186,8 @@ impl From<RequestError> for Problem {
             RequestError::UnknownAgent { .. } => Code::UnknownAgent,
             RequestError::SecretMissing(_) => Code::SecretMissing,
             RequestError::IdempotencyConflict(_) => Code::IdempotencyConflict,
+            RequestError::Denied(_) => Code::Denied,
+            RequestError::AuthorizationUnavailable => Code::AuthorizationUnavailable,
             RequestError::BudgetSpent => Code::BudgetSpent,
             RequestError::QueueFull => Code::QueueFull,
             RequestError::TooManyControls => Code::TooManyControls,

@@ -3,17 +3,30 @@
 use actix_web::HttpResponse;
 use actix_web::web::{Path, Payload};
 use holdover_config::{Name, Secret};
-use holdover_storage::MAX_SECRETS;
-use serde::Deserialize;
-use serde_json::json;
+use holdover_storage::{MAX_SECRETS, SecretRecord};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 use super::auth::Operator;
 use super::companies::removed;
 use super::problem::Problem;
 use super::{Reply, Shared, input};
 
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Secrets {
+    secrets: Vec<SecretRecord>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct SecretValue {
+    /// Up to 64 KiB.
+    #[schemars(pattern(r"^[^\x00]*$"))]
+    value: String,
+}
+
 pub(super) async fn list(api: Shared, _: Operator, company: Path<Name>) -> Reply {
-    Ok(HttpResponse::Ok().json(json!({ "secrets": api.store()?.secrets(company.as_str()).await? })))
+    Ok(HttpResponse::Ok().json(Secrets { secrets: api.store()?.secrets(company.as_str()).await? }))
 }
 
 pub(super) async fn set(
@@ -22,12 +35,7 @@ pub(super) async fn set(
     path: Path<(Name, Name)>,
     body: Payload,
 ) -> Reply {
-    #[derive(Deserialize)]
-    #[serde(deny_unknown_fields)]
-    struct Body {
-        value: String,
-    }
-    let Body { value } = input::body(body).await?;
+    let SecretValue { value } = input::body(body).await?;
     let value =
         Secret::for_variable(value).map_err(|rule| Problem::invalid(format!("value: {rule}.")))?;
     let (company, name) = path.into_inner();

@@ -1,14 +1,38 @@
 //! Health, readiness and draining.
 
 use actix_web::HttpResponse;
-use serde_json::json;
+use holdover_storage::{RELEASE, ServerId, ServerRecord};
+use schemars::JsonSchema;
+use serde::Serialize;
 
 use super::auth::Operator;
 use super::problem::{Code, Problem};
 use super::{Reply, Shared};
 
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Health {
+    version: &'static str,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Ready {
+    server: Option<ServerId>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Servers {
+    servers: Vec<ServerRecord>,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "ServerMode")]
+pub(super) struct Mode {
+    server: Option<ServerId>,
+    draining: bool,
+}
+
 pub(super) async fn health() -> HttpResponse {
-    HttpResponse::Ok().json(json!({ "version": holdover_storage::RELEASE }))
+    HttpResponse::Ok().json(Health { version: RELEASE })
 }
 
 /// Load balancers ask all the time, so this sends no SQL.
@@ -17,11 +41,11 @@ pub(super) async fn ready(api: Shared) -> Reply {
         return Err(Problem::new(Code::Draining, "This server is draining."));
     }
     api.store()?;
-    Ok(HttpResponse::Ok().json(json!({ "server": api.controller.server() })))
+    Ok(HttpResponse::Ok().json(Ready { server: api.controller.server() }))
 }
 
 pub(super) async fn list(api: Shared, _: Operator) -> Reply {
-    Ok(HttpResponse::Ok().json(json!({ "servers": api.store()?.servers().await? })))
+    Ok(HttpResponse::Ok().json(Servers { servers: api.store()?.servers().await? }))
 }
 
 pub(super) async fn drain(api: Shared, _: Operator) -> Reply {
@@ -36,5 +60,5 @@ async fn set_draining(api: &Shared, draining: bool) -> Reply {
     let controller = &api.controller;
     controller.set_draining(draining).await?;
     let (server, draining) = (controller.server(), controller.is_draining());
-    Ok(HttpResponse::Ok().json(json!({ "server": server, "draining": draining })))
+    Ok(HttpResponse::Ok().json(Mode { server, draining }))
 }

@@ -4,13 +4,14 @@ use std::time::Duration;
 
 use actix_web::HttpResponse;
 use actix_web::web::{Payload, Query};
-use holdover_actors::import::{ImportRequest, MAX_FILE_BYTES};
+use holdover_actors::import::{Findings, ImportRequest, MAX_FILE_BYTES};
 use holdover_actors::retention::PruneOptions;
 use holdover_actors::{readiness, retention};
-use holdover_config::Name;
-use holdover_storage::Sweep;
-use serde::Deserialize;
-use serde_json::json;
+use holdover_config::schema::Span;
+use holdover_config::{Name, inline_schema};
+use holdover_storage::{KeyRecord, Sweep};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 use super::auth::{Caller, Operator};
 use super::problem::{Code, Problem};
@@ -22,11 +23,13 @@ fn page(limit: Option<i64>, most: i64) -> Result<i64, Problem> {
     limit.ok_or_else(|| Problem::invalid(format!("limit: give 1 to {most}.")))
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct ReadinessQuery {
     cursor: Option<String>,
+    #[schemars(range(min = 1, max = readiness::MAX_PAGE))]
     limit: Option<i64>,
+    /// With `false`, sessions that only a follow-up would need are left out.
     retained: Option<bool>,
 }
 
@@ -38,15 +41,21 @@ pub(super) async fn readiness(api: Shared, _: Operator, query: Query<ReadinessQu
     Ok(HttpResponse::Ok().json(report))
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-struct Prune {
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Prune {
+    #[serde(default)]
     dry_run: bool,
-    #[serde(with = "holdover_config::duration")]
+    /// By default, the configured `retention`.
+    #[serde(default, with = "holdover_config::duration")]
+    #[schemars(with = "Option<Span>")]
     older_than: Option<Duration>,
+    #[serde(default)]
     reset_idle: bool,
+    #[serde(default)]
     delete_runs: bool,
     cursor: Option<String>,
+    #[schemars(range(min = 1, max = retention::PAGE))]
     limit: Option<i64>,
 }
 
@@ -63,13 +72,20 @@ pub(super) async fn prune(api: Shared, _: Operator, body: Payload) -> Reply {
     Ok(HttpResponse::Ok().json(api.controller.prune(sweep, options).await?))
 }
 
-pub(super) async fn keys(api: Shared, _: Operator) -> Reply {
-    Ok(HttpResponse::Ok().json(json!({ "keys": api.store()?.keys().await? })))
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Keys {
+    keys: Vec<KeyRecord>,
 }
 
-#[derive(Deserialize)]
+pub(super) async fn keys(api: Shared, _: Operator) -> Reply {
+    Ok(HttpResponse::Ok().json(Keys { keys: api.store()?.keys().await? }))
+}
+
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct Switch {
+#[schemars(rename = "KeySwitch")]
+pub(super) struct Switch {
+    /// The key's id, never the key.
     key: String,
 }
 
@@ -90,9 +106,9 @@ pub(super) async fn switch_key(api: Shared, operator: Operator, body: Payload) -
     keys(api, operator).await
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct Rewrap {
+pub(super) struct Rewrap {
     cursor: Option<String>,
 }
 
@@ -101,12 +117,27 @@ pub(super) async fn rewrap(api: Shared, _: Operator, body: Payload) -> Reply {
     Ok(HttpResponse::Ok().json(api.store()?.rewrap(input::cursor(cursor.as_deref())?).await?))
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct ImportQuery {
     agent: Name,
     company: Option<Name>,
     task: Option<Name>,
+}
+
+pub(super) struct PaperclipState;
+inline_schema!(PaperclipState, {
+    "description": "Paperclip's control-plane-state.json, of up to 192 MiB.",
+    "type": "object", "required": ["schema"], "properties": { "schema": { "type": "string" } },
+    "additionalProperties": true,
+});
+
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Imported {
+    #[schemars(extend("enum" = ["imported", "unchanged"]))]
+    outcome: &'static str,
+    findings: Option<Findings>,
+    run: RunView,
 }
 
 /// The body is the file as it is.
@@ -127,5 +158,5 @@ pub(super) async fn import(
         Some(_) => (HttpResponse::Created(), "imported"),
         None => (HttpResponse::Ok(), "unchanged"),
     };
-    Ok(response.json(json!({ "outcome": outcome, "findings": import.findings, "run": run })))
+    Ok(response.json(Imported { outcome, findings: import.findings, run }))
 }

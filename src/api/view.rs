@@ -3,63 +3,89 @@
 use holdover_actors::KeptRequest;
 use holdover_actors::run::machine::PAUSE_REMEDY;
 use holdover_actors::run::result::{Failure, Outcome, RunResult};
+use holdover_config::schema::Time;
 use holdover_storage::{
     CallId, Counts, Generation, Hold, RunId, RunRecord, RunnerFacts, ServerId, SessionId, Slot,
     Status, Stop, Usage, UsageState, Waiting,
 };
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::Value;
 
-#[derive(Serialize)]
-pub(super) struct RunView {
-    id: RunId,
-    company: String,
-    task: String,
-    agent: String,
-    status: Status,
-    session: SessionId,
-    owner: Option<ServerId>,
-    generation: Generation,
-    runner: Option<RunnerFacts>,
-    waiting_on: Option<Waiting>,
-    hold: Option<HoldView>,
-    stop: Option<Stop>,
-    result: Option<RunResult>,
-    error: Option<Failure>,
-    usage: UsageView,
-    tool_calls: u64,
-    metadata: Value,
-    created_at: Timestamp,
-    started_at: Option<Timestamp>,
-    finished_at: Option<Timestamp>,
+/// One prompt's turn by an agent, as it stood when it was read.
+#[derive(Debug, Clone, Serialize, JsonSchema)]
+#[schemars(rename = "Run")]
+#[non_exhaustive]
+pub struct RunView {
+    pub id: RunId,
+    pub company: String,
+    pub task: String,
+    pub agent: String,
+    pub status: Status,
+    /// The conversation that it is part of.
+    pub session: SessionId,
+    /// The server that drives it.
+    pub owner: Option<ServerId>,
+    /// How many times it has been claimed.
+    pub generation: Generation,
+    pub runner: Option<RunnerFacts>,
+    /// While it is unfinished: what it needs next.
+    pub waiting_on: Option<Waiting>,
+    /// While it is held.
+    pub hold: Option<HoldView>,
+    pub stop: Option<Stop>,
+    /// Once it has succeeded.
+    pub result: Option<RunResult>,
+    /// Once it has failed.
+    pub error: Option<Failure>,
+    pub usage: UsageView,
+    pub tool_calls: u64,
+    /// What it was started with.
+    pub metadata: Value,
+    #[schemars(with = "Time")]
+    pub created_at: Timestamp,
+    #[schemars(with = "Option<Time>")]
+    pub started_at: Option<Timestamp>,
+    #[schemars(with = "Option<Time>")]
+    pub finished_at: Option<Timestamp>,
 }
 
-#[derive(Serialize)]
-struct HoldView {
-    code: String,
-    message: String,
-    since: Timestamp,
-    actions: Vec<String>,
-    remedy: String,
-    call: Option<CallId>,
+/// Why a run waits for an operator.
+#[derive(Debug, Clone, Serialize, JsonSchema)]
+#[schemars(rename = "Hold")]
+#[non_exhaustive]
+pub struct HoldView {
+    pub code: String,
+    pub message: String,
+    #[schemars(with = "Time")]
+    pub since: Timestamp,
+    /// What would resolve it.
+    pub actions: Vec<String>,
+    pub remedy: String,
+    /// The tool call in question.
+    pub call: Option<CallId>,
 }
 
-#[derive(Serialize)]
-struct UsageView {
-    state: UsageState,
+/// What a run has used.
+#[derive(Debug, Clone, Serialize, JsonSchema)]
+#[schemars(rename = "Usage")]
+#[non_exhaustive]
+pub struct UsageView {
+    pub state: UsageState,
     #[serde(flatten)]
-    counts: CountsView,
+    pub counts: CountsView,
 }
 
 /// Null is unknown, never zero.
-#[derive(Serialize, Default)]
-pub(super) struct CountsView {
-    input_tokens: Option<u64>,
-    output_tokens: Option<u64>,
-    cache_read_tokens: Option<u64>,
-    cache_write_tokens: Option<u64>,
-    cost_usd: Option<f64>,
+#[derive(Debug, Clone, Default, Serialize, JsonSchema)]
+#[non_exhaustive]
+pub struct CountsView {
+    pub input_tokens: Option<u64>,
+    pub output_tokens: Option<u64>,
+    pub cache_read_tokens: Option<u64>,
+    pub cache_write_tokens: Option<u64>,
+    pub cost_usd: Option<f64>,
 }
 
 impl From<Counts> for CountsView {

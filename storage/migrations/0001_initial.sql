@@ -76,6 +76,8 @@ CREATE TABLE runs (
     created_at timestamptz NOT NULL DEFAULT now(),
     started_at timestamptz,
     finished_at timestamptz,
+    -- Those that are to hear of its end. Null for none.
+    webhooks text[],
     UNIQUE (task, number)
 ) WITH (fillfactor = 80);
 CREATE UNIQUE INDEX runs_idempotency ON runs (company, idempotency_key)
@@ -129,10 +131,13 @@ CREATE TABLE log (
     PRIMARY KEY (run, marks, text)
 ) WITH (toast_tuple_target = 8160);
 
+-- Postgres parses a table's own checks again for each statement, and a domain's only once.
+CREATE DOMAIN envelope AS text CHECK (octet_length(VALUE) <= 4096);
+
 -- What the session's next run continues from.
 CREATE TABLE snapshots (
     run uuid PRIMARY KEY,
-    envelope text NOT NULL CHECK (octet_length(envelope) <= 4096),
+    envelope envelope NOT NULL,
     body bytea NOT NULL
 ) WITH (fillfactor = 70, toast_tuple_target = 8160);
 
@@ -189,6 +194,8 @@ CREATE TABLE decisions (
     request bytea NOT NULL,
     answer bytea,
     answered_by text,
+    -- The agent stopped waiting for it.
+    withdrawn boolean NOT NULL DEFAULT false,
     created_at timestamptz NOT NULL DEFAULT now(),
     answered_at timestamptz
 );
@@ -238,6 +245,34 @@ CREATE TABLE imports (
     binding text NOT NULL,
     run uuid NOT NULL UNIQUE
 );
+
+-- Finished runs that a webhook has not accepted yet.
+CREATE TABLE deliveries (
+    run uuid NOT NULL,
+    webhook text NOT NULL,
+    attempts integer NOT NULL DEFAULT 0,
+    -- Null once it is given up.
+    due_at timestamptz DEFAULT now(),
+    last_error text,
+    PRIMARY KEY (run, webhook)
+);
+CREATE INDEX deliveries_due ON deliveries (webhook, due_at);
+
+-- A run is finished by a checkpoint, an operator or an import. Whichever it is owes the deliveries
+-- in the same commit.
+CREATE FUNCTION owe_deliveries() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO deliveries (run, webhook) SELECT NEW.id, unnest(NEW.webhooks) ON CONFLICT DO NOTHING;
+    PERFORM pg_notify(current_schema(), '{"kind":"deliveries"}');
+    RETURN NULL;
+END
+$$;
+CREATE TRIGGER finished AFTER UPDATE OF finished_at ON runs FOR EACH ROW
+    WHEN (NEW.webhooks IS NOT NULL AND NEW.finished_at IS NOT NULL AND OLD.finished_at IS NULL)
+    EXECUTE FUNCTION owe_deliveries();
+CREATE TRIGGER imported_finished AFTER INSERT ON runs FOR EACH ROW
+    WHEN (NEW.webhooks IS NOT NULL AND NEW.finished_at IS NOT NULL)
+    EXECUTE FUNCTION owe_deliveries();
 
 -- Where the last start-up's prune ended.
 CREATE TABLE sweep (

@@ -20,6 +20,8 @@ pub struct NewRun<'a, Request, Spec, Log> {
     pub idempotency_key: Option<&'a str>,
     /// A run whose fingerprint differs from its task's session's starts a new session.
     pub fingerprint: &'a str,
+    /// Those that are to hear of its end.
+    pub webhooks: &'a [&'a str],
     /// Kept for good.
     pub request: &'a Request,
     /// Kept while the run needs a controller.
@@ -134,8 +136,9 @@ impl Store {
                 SELECT $9, id, $11, $6, $14, $12, $13 FROM task WHERE $9 IS DISTINCT FROM $10
             ), run AS (
                 INSERT INTO runs (id, company, task, task_name, number, agent, session,
-                                  idempotency_key, request, summary)
-                SELECT $2, $4, id, $5, $6, $7, $9, $8, $15, jsonb_build_object('release', $18::text)
+                                  idempotency_key, request, summary, webhooks)
+                SELECT $2, $4, id, $5, $6, $7, $9, $8, $15, jsonb_build_object('release', $18::text),
+                    nullif($19::text[], '{}')
                 FROM task
             ), head AS (
                 INSERT INTO heads (run, task, number, owner, generation, log_marks)
@@ -162,7 +165,7 @@ impl Store {
         let params: crate::pool::Params = &[
             &server, &run.id, &place.task, &run.company, &run.task, &place.number, &run.agent,
             &run.idempotency_key, session, &place.pointer, &run.fingerprint, key_id, bytes,
-            &place.history_from, &request, &spec, &log, &RELEASE,
+            &place.history_from, &request, &spec, &log, &RELEASE, &run.webhooks,
         ];
         let row = self.requests.one(sql, params).await?;
         if !row.try_get::<_, bool>(0)? {

@@ -10,7 +10,17 @@ use crate::ids::text_column;
 use crate::notice::wake;
 use crate::{AttemptToken, CallId, Fence, RunId, StorageError, Store};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, strum::EnumString, strum::IntoStaticStr)]
+#[derive(
+    Debug,
+    Clone,
+    Copy,
+    PartialEq,
+    Eq,
+    Serialize,
+    strum::EnumString,
+    strum::IntoStaticStr,
+    schemars::JsonSchema,
+)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum AttemptState {
@@ -153,7 +163,7 @@ impl Store {
         let sql = concat!(
             "UPDATE attempts SET state = $4, outcome = $5
              WHERE run = $1 AND call = $2 AND attempt = $3
-               AND state IN ('open', 'unknown', 'refused', 'imported')
+               AND state IN ('open', 'unknown', 'refused', 'unsent', 'imported')
              RETURNING ",
             wake!("run")
         );

@@ -1,6 +1,7 @@
 //! Pauses and company budgets.
 
 use holdover_config::Budget;
+use holdover_config::schema::Time;
 use jiff::Timestamp;
 use postgres_types::Json;
 use serde::Serialize;
@@ -11,22 +12,23 @@ use crate::{Notice, RunFilter, StopRequest, StorageError, Store};
 /// Who asked for a Stop that a budget caused.
 pub const BY_BUDGET: &str = "budget";
 
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, Serialize, schemars::JsonSchema)]
 pub struct Pause {
     pub company: Option<String>,
     pub agent: Option<String>,
     pub reason: Option<String>,
+    #[schemars(with = "Time")]
     pub since: Timestamp,
 }
 
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, Serialize, schemars::JsonSchema)]
 pub struct Company {
     pub company: String,
     pub budget: Budget,
     pub spent: Spent,
 }
 
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, Serialize, schemars::JsonSchema)]
 pub struct Spent {
     pub tokens: i64,
     pub cost_usd: f64,

@@ -74,7 +74,7 @@ macro_rules! select_decisions {
             "SELECT d.id, d.run, d.request, d.answer, d.answered_by, d.created_at, d.answered_at,
                  r.company, r.session, s.key_id, s.wrapped_key, ",
             is_listening!(),
-            " AS wanted
+            " AND NOT d.withdrawn AS wanted
              FROM runs r JOIN decisions d ON d.run = r.id JOIN sessions s ON s.id = r.session
              WHERE ($1::text IS NULL OR r.company = $1) AND ",
             $($which),+
@@ -97,7 +97,8 @@ impl Store {
     ) -> Result<Posted, StorageError> {
         let sql = post!(
             "UPDATE decisions SET answer = $5, answered_by = $6, answered_at = now()
-             WHERE id = $4 AND answer IS NULL AND EXISTS (SELECT FROM allowed) RETURNING id"
+             WHERE id = $4 AND answer IS NULL AND NOT withdrawn AND EXISTS (SELECT FROM allowed)
+             RETURNING id"
         );
         self.post(sql, &[&decision.run, &control, &MAX_CONTROLS, &decision.id, &answer, &by]).await
     }
@@ -136,7 +137,7 @@ impl Store {
     ) -> Result<Vec<DecisionRecord>, StorageError> {
         let sql = select_decisions!(
             is_listening!(),
-            " AND d.answer IS NULL AND ($2::uuid IS NULL OR r.id = $2)
+            " AND d.answer IS NULL AND NOT d.withdrawn AND ($2::uuid IS NULL OR r.id = $2)
               AND ($3::uuid IS NULL OR d.id > $3) ORDER BY d.id::text COLLATE \"C\" LIMIT $4"
         );
         let params: Params = &[&filter.company, &filter.run, &filter.after, &limit];

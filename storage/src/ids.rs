@@ -10,6 +10,8 @@ macro_rules! id {
         #[postgres(transparent)]
         pub struct $name(Uuid);
 
+        holdover_config::inline_schema!($name, { "type": "string", "format": "uuid" });
+
         impl $name {
             pub fn generate() -> Self {
                 Self($generate())
@@ -70,6 +72,7 @@ impl ServerId {
 )]
 #[postgres(transparent)]
 pub struct Generation(pub i32);
+holdover_config::inline_schema!(Generation, { "type": "integer", "minimum": 0 });
 
 /// The right to write for a run. Every write checks it under a row lock.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -22,6 +22,7 @@ pub struct ImportedRun<'a> {
     pub binding: &'a str,
     pub task: &'a str,
     pub agent: &'a str,
+    pub webhooks: &'a [&'a str],
     pub session: &'a NewSession,
     pub request: Vec<u8>,
     /// With every part, the spec too.
@@ -74,9 +75,10 @@ impl Store {
             ), run AS (
                 INSERT INTO runs (id, company, task, task_name, number, agent, session, request,
                                   status, summary, outcome, tokens, cost_micros, started_at,
-                                  finished_at)
+                                  finished_at, webhooks)
                 SELECT $1, $3, id, $4, 1, $11, $5, $12, $13, $14, $15, $16, $17,
-                    ($14::jsonb ->> 'started_at')::timestamptz, CASE WHEN $18 THEN now() END
+                    ($14::jsonb ->> 'started_at')::timestamptz, CASE WHEN $18 THEN now() END,
+                    nullif($35::text[], '{}')
                 FROM task
             ), head AS (
                 INSERT INTO heads (run, task, number, generation, seq, source_seq, log_marks,
@@ -122,7 +124,7 @@ impl Store {
             &view.status.is_final(), &fence.generation, &checkpoint.seq, &source_seq,
             &cursors.log.marks, &cursors.log.text, &checkpoint.state, &checkpoint.log, &parts,
             &bodies, &receipts, &counts, &decisions, &requests, &calls, &tools,
-            &Notice::Unowned.payload(),
+            &Notice::Unowned.payload(), &run.webhooks,
         ];
         let stored = self.requests.first(sql, params).await?;
         stored.map(drop).ok_or_else(|| StorageError::Unavailable("the key was retired".into()))

@@ -9,8 +9,10 @@ mod checkpoint;
 mod companies;
 pub mod connect;
 mod controls;
+mod deliveries;
 pub mod dev;
 mod error;
+mod examine;
 mod head;
 mod ids;
 mod import;
@@ -40,7 +42,9 @@ pub use attempts::{Attempt, AttemptState, Intent, Permission};
 pub use checkpoint::{Checkpoint, Cursors, StoredSnapshot, Verdict, View};
 pub use companies::{BY_BUDGET, Company, Pause, Spent};
 pub use controls::{DecisionFilter, DecisionRecord, MAX_CONTROLS, Posted};
+pub use deliveries::Delivery;
 pub use error::{OpenError, RecordError, StorageError};
+pub use examine::{Examination, examine};
 pub use head::{Head, Inbox, Lineage};
 pub use ids::{
     AttemptToken, CallId, DecisionId, Fence, Generation, RunId, ServerId, SessionId, TaskId,

@@ -45,12 +45,15 @@ pub(crate) async fn prepare(dialer: &Dialer, keyring: &Keyring) -> Result<(), Op
     Ok(transaction.commit().await?)
 }
 
-fn known_version() -> i32 {
+pub(crate) fn known_version() -> i32 {
     MIGRATIONS.len() as i32
 }
 
 /// Zero for an empty database, in which the schema is then created.
-async fn stored_version(transaction: &Transaction<'_>, schema: &str) -> Result<usize, OpenError> {
+pub(crate) async fn stored_version(
+    transaction: &Transaction<'_>,
+    schema: &str,
+) -> Result<usize, OpenError> {
     let present = "SELECT EXISTS (SELECT FROM pg_namespace WHERE nspname = $1), \
                    EXISTS (SELECT FROM pg_tables WHERE schemaname = $1 AND tablename = 'format')";
     let present = transaction.query_one(present, &[&schema]).await?;
@@ -71,7 +74,10 @@ async fn stored_version(transaction: &Transaction<'_>, schema: &str) -> Result<u
     Ok(version.unsigned_abs() as usize)
 }
 
-async fn check_keys(transaction: &Transaction<'_>, keyring: &Keyring) -> Result<(), OpenError> {
+pub(crate) async fn check_keys(
+    transaction: &Transaction<'_>,
+    keyring: &Keyring,
+) -> Result<(), OpenError> {
     let given = keyring.ids();
     let lacking = "SELECT id FROM keys WHERE id <> ALL ($1) LIMIT 1";
     match transaction.query_opt(lacking, &[&given]).await? {

@@ -33,6 +33,8 @@ pub enum Notice {
     },
     /// There may be news for any run.
     WakeAll,
+    /// What webhooks are owed has changed.
+    Deliveries,
     Revoked {
         token: TokenId,
     },

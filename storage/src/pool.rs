@@ -12,7 +12,7 @@ use tokio_postgres::Row;
 use tokio_postgres::types::ToSql;
 
 use crate::connect::Target;
-use crate::{ServerId, StorageError};
+use crate::{OpenError, ServerId, StorageError};
 
 pub(crate) type Params<'a> = &'a [&'a (dyn ToSql + Sync)];
 
@@ -29,6 +29,19 @@ pub(crate) struct Dialer {
 }
 
 impl Dialer {
+    pub fn new(url: &str, schema: &str) -> Result<Self, OpenError> {
+        let plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '_';
+        if !(1..=63).contains(&schema.len()) || !schema.chars().all(plain) {
+            return Err(OpenError::SchemaName);
+        }
+        Ok(Self {
+            target: Target::parse(url)?,
+            schema: schema.into(),
+            server: RwLock::new(ServerId::generate()),
+            runtime: Handle::current(),
+        })
+    }
+
     /// Every statement here finds its rows by index. The planner is told so, because it would
     /// otherwise cache a scan of a table that was small when the statement was first prepared.
     pub fn session_settings(&self) -> String {

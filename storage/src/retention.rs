@@ -32,7 +32,7 @@ pub struct Leftovers {
     pub controls: bool,
     /// It is the last run of a session that cannot be continued.
     pub ends_session: bool,
-    /// Its task was reset since, so it is in no run's history.
+    /// Its task was reset since, so it is in no run's history, and no webhook is owed it.
     pub forgotten: bool,
     /// It is the last run of a task that is taken to be reset, but is not.
     pub awaits_reset: bool,
@@ -85,7 +85,7 @@ impl Store {
                  ) AS ends_session,
                  old AND NOT EXISTS (
                      SELECT FROM sessions WHERE id = ANY (wanted) AND history_from <= r.number
-                 ) AS forgotten,
+                 ) AND NOT EXISTS (SELECT FROM deliveries WHERE run = r.id) AS forgotten,
                  reset AND r.number = t.runs AS awaits_reset
              FROM ",
             page!(),

@@ -11,7 +11,7 @@ const REWRAP_BATCH: usize = 500;
 const MAX_COUNTED: i64 = 10_000;
 
 /// A key that the database needs, or that a server was given.
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, Serialize, schemars::JsonSchema)]
 pub struct KeyRecord {
     pub id: String,
     /// New sessions' data keys are wrapped under it.
@@ -23,7 +23,7 @@ pub struct KeyRecord {
 }
 
 /// What one batch of a rewrap did.
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, Serialize, schemars::JsonSchema)]
 pub struct Rewrapped {
     pub rewrapped: usize,
     /// Their data keys could not be opened, so they stay as they are.
@@ -34,6 +34,10 @@ pub struct Rewrapped {
 }
 
 impl Store {
+    pub(crate) async fn wrapping_key(&self) -> Result<String, StorageError> {
+        Ok(self.requests.one("SELECT id FROM keys WHERE wrapping", &[]).await?.try_get(0)?)
+    }
+
     pub async fn keys(&self) -> Result<Vec<KeyRecord>, StorageError> {
         let sql = "WITH live AS MATERIALIZED (
                        SELECT id, key_ids FROM servers WHERE id = ANY ($1)

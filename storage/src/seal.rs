@@ -117,9 +117,7 @@ pub struct RunKey {
 
 impl RunKey {
     pub fn seal(&self, slot: Slot, value: &impl Serialize) -> Vec<u8> {
-        self.cipher.seal(&self.place(slot), |record| {
-            serde_json::to_writer(record, value).expect("records have string keys");
-        })
+        self.cipher.seal(&self.place(slot), |record| write_json(record, value))
     }
 
     pub fn open<T: DeserializeOwned>(&self, slot: Slot, record: &[u8]) -> Result<T, RecordError> {
@@ -256,11 +254,41 @@ impl Keyring {
         Ok(String::from_utf8(bytes).map_err(|_| RecordError::Unsupported(what))?)
     }
 
+    pub(crate) fn seal_pass(
+        &self,
+        key_id: &str,
+        purpose: &str,
+        value: &impl Serialize,
+    ) -> Result<String, RecordError> {
+        let cipher = pass_cipher(self.key(key_id)?);
+        Ok(const_hex::encode(cipher.seal(purpose, |record| write_json(record, value))))
+    }
+
+    /// `None` unless a server sealed `text` for this purpose.
+    pub fn open_pass<T: DeserializeOwned>(&self, purpose: &str, text: &str) -> Option<T> {
+        let record = const_hex::decode(text).ok()?;
+        let open = |(_, key): &(_, MasterKey)| pass_cipher(key).open(purpose, "pass", &record).ok();
+        serde_json::from_slice(&self.0.iter().find_map(open)?).ok()
+    }
+
     fn cipher(&self, key_id: &str) -> Result<Cipher, RecordError> {
+        Ok(Cipher::of(self.key(key_id)?.bytes()))
+    }
+
+    fn key(&self, key_id: &str) -> Result<&MasterKey, RecordError> {
         let key = self.0.iter().find(|(id, _)| id == key_id);
         let (_, key) = key.ok_or_else(|| RecordError::KeyUnavailable(key_id.into()))?;
-        Ok(Cipher::of(key.bytes()))
+        Ok(key)
     }
+}
+
+/// Callers decide how many passes are sealed, so those must not use up the master key's nonces.
+fn pass_cipher(key: &MasterKey) -> Cipher {
+    Cipher::of(&derive_bytes(key, "passes"))
+}
+
+fn write_json(record: &mut Vec<u8>, value: &impl Serialize) {
+    serde_json::to_writer(record, value).expect("records have string keys");
 }
 
 fn key_place(company: &str, session: SessionId) -> String {
@@ -272,8 +300,12 @@ fn secret_place(company: &str, name: &str) -> String {
 }
 
 fn derive(key: &MasterKey, label: &str) -> String {
+    const_hex::encode(derive_bytes(key, label))
+}
+
+fn derive_bytes(key: &MasterKey, label: &str) -> [u8; 32] {
     let mac = Hmac::<Sha256>::new_from_slice(key.bytes()).expect("HMAC takes any key");
-    const_hex::encode(mac.chain_update("holdover ").chain_update(label).finalize().into_bytes())
+    mac.chain_update("holdover ").chain_update(label).finalize().into_bytes().into()
 }
 
 #[cfg(test)]

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use holdover_config::Secret;
+use holdover_config::schema::Time;
 use jiff::Timestamp;
 use serde::Serialize;
 use tokio_postgres::Row;
@@ -12,9 +13,10 @@ use crate::{StorageError, Store};
 pub const MAX_SECRETS: i64 = 1000;
 const RESEAL_BATCH: i64 = 100;
 
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, Serialize, schemars::JsonSchema)]
 pub struct SecretRecord {
     pub name: String,
+    #[schemars(with = "Time")]
     pub updated_at: Timestamp,
 }
 
@@ -36,8 +38,7 @@ impl Store {
                        DO UPDATE SET key_id = $3, sealed = $4, updated_at = now() RETURNING 1
                    )
                    SELECT EXISTS (SELECT FROM stored) FROM target";
-        let key_id: String =
-            self.requests.one("SELECT id FROM keys WHERE wrapping", &[]).await?.try_get(0)?;
+        let key_id = self.wrapping_key().await?;
         let sealed = self.keyring.seal_secret(&key_id, company, name, value.expose())?;
         let row =
             self.requests.first(sql, &[&company, &name, &key_id, &sealed, &MAX_SECRETS]).await?;

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use holdover_config::schema::Time;
 use jiff::Timestamp;
 use serde::Serialize;
 
@@ -25,14 +26,16 @@ pub struct Peer {
     pub lease_left: Option<Duration>,
 }
 
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, Serialize, schemars::JsonSchema)]
 pub struct ServerRecord {
     pub id: ServerId,
     pub version: String,
     pub address: String,
     pub ready: bool,
     pub busy: bool,
+    #[schemars(with = "Time")]
     pub started_at: Timestamp,
+    #[schemars(with = "Option<Time>")]
     pub lease_expires_at: Option<Timestamp>,
     pub runs: i64,
 }

@@ -3,11 +3,9 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use holdover_config::{DEFAULT_SCHEMA, MasterKey};
-use parking_lot::RwLock;
 
-use crate::connect::Target;
 use crate::pool::{Dialer, Pool};
-use crate::{Keyring, OpenError, ServerId, migrate};
+use crate::{Keyring, OpenError, migrate};
 
 const REQUEST_CONNECTIONS: usize = 10;
 
@@ -47,17 +45,8 @@ impl Store {
         keys: &[MasterKey],
         options: StoreOptions,
     ) -> Result<Self, OpenError> {
-        let plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '_';
-        if !(1..=63).contains(&options.schema.len()) || !options.schema.chars().all(plain) {
-            return Err(OpenError::SchemaName);
-        }
-        let server = ServerId::generate();
-        let dialer = Arc::new(Dialer {
-            target: Target::parse(url)?,
-            schema: options.schema.clone(),
-            server: RwLock::new(server),
-            runtime: tokio::runtime::Handle::current(),
-        });
+        let dialer = Arc::new(Dialer::new(url, &options.schema)?);
+        let server = *dialer.server.read();
         let keyring = Keyring::new(keys);
         dialer.target.check_session_mode(&server.application_name()).await?;
         migrate::prepare(&dialer, &keyring).await?;

@@ -2,6 +2,7 @@
 //!
 //! Codes and kinds are text here, so that a release can show those that a newer one wrote.
 
+use holdover_config::schema::Time;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -19,6 +20,7 @@ use crate::ids::text_column;
     Deserialize,
     strum::EnumString,
     strum::IntoStaticStr,
+    schemars::JsonSchema,
 )]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
@@ -60,10 +62,12 @@ pub struct Summary {
     pub release: String,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Waiting {
     pub kind: String,
+    #[schemars(with = "Time")]
     pub since: Timestamp,
+    #[schemars(with = "Option<Time>")]
     pub deadline: Option<Timestamp>,
     pub remedy: String,
 }
@@ -81,16 +85,23 @@ pub struct Hold {
 }
 
 /// That a Stop was requested. Whether the run has stopped is its status.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Stop {
     pub by: String,
     pub reason: Option<String>,
     pub force: bool,
+    #[schemars(with = "Time")]
     pub requested_at: Timestamp,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct RunnerFacts {
+    /// The name of its environment.
+    #[serde(default)]
+    pub environment: String,
+    /// Which of its session's Runners it is: a run's number, and that run's launch.
+    #[serde(default)]
+    pub launch: String,
     pub host: String,
     pub pid: Option<u32>,
     pub agent_pid: Option<u32>,
@@ -103,7 +114,9 @@ pub struct Usage {
     pub counts: Counts,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(
+    Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema,
+)]
 #[serde(rename_all = "snake_case")]
 pub enum UsageState {
     /// Nothing was reported, which is not the same as nothing used.

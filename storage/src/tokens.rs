@@ -1,5 +1,6 @@
 //! Bearer tokens for one company each. Only their hashes are stored.
 
+use holdover_config::schema::Time;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
@@ -20,6 +21,7 @@ const PREFIX: &str = "hold_";
     Deserialize,
     strum::EnumString,
     strum::IntoStaticStr,
+    schemars::JsonSchema,
 )]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
@@ -29,13 +31,15 @@ pub enum Access {
 }
 text_column!(Access);
 
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, Serialize, schemars::JsonSchema)]
 pub struct TokenRecord {
     pub id: TokenId,
     pub company: String,
     pub access: Access,
     pub name: Option<String>,
+    #[schemars(with = "Time")]
     pub created_at: Timestamp,
+    #[schemars(with = "Option<Time>")]
     pub revoked_at: Option<Timestamp>,
 }
 
@@ -72,6 +76,21 @@ impl Store {
         let sql =
             concat!("SELECT ", columns!(), " FROM tokens WHERE hash = $1 AND revoked_at IS NULL");
         Ok(self.requests.map(sql, &[&hash(text)], token_in).await?.pop())
+    }
+
+    pub async fn is_token_live(&self, token: TokenId) -> Result<bool, StorageError> {
+        let sql = "SELECT FROM tokens WHERE id = $1 AND revoked_at IS NULL";
+        Ok(self.requests.first(sql, &[&token]).await?.is_some())
+    }
+
+    /// Text that only a server can read or make, and that every server can: each has the wrapping
+    /// key. [`Keyring::open_pass`](crate::Keyring::open_pass) reads it.
+    pub async fn seal_pass(
+        &self,
+        purpose: &str,
+        value: &impl Serialize,
+    ) -> Result<String, StorageError> {
+        Ok(self.keyring.seal_pass(&self.wrapping_key().await?, purpose, value)?)
     }
 
     /// Oldest first.

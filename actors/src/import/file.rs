@@ -118,6 +118,7 @@ impl File {
         struct Named {
             schema: String,
         }
+        let json = json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json);
         // serde's own message could quote a key or a prompt.
         let malformed = |error: serde_json::Error| Refusal::Malformed { line: error.line() };
         match serde_json::from_slice::<Named>(json).map_err(malformed)?.schema.as_str() {

@@ -73,7 +73,7 @@ pub struct Import {
 }
 
 /// Where the run falls short of one that began here.
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, Serialize, schemars::JsonSchema)]
 pub struct Findings {
     /// Acknowledged, but no longer in the file.
     pub missing_events: u64,
@@ -144,8 +144,14 @@ impl Controller {
             budget: None,
         };
         let mut spec = self.specify(run, company, request)?;
+        self.authorize_start(&spec, "operator").await?;
         // No later run can use this Runner, and the file's text is all there is of it.
         (spec.agent.lifecycle, spec.agent.keep_deltas) = (Lifecycle::PerTurn, true);
+        if spec.agent.environment.is_remote() {
+            // That environment did not launch it, and so knows nothing of it.
+            spec.agent.environment =
+                node.config.environments[holdover_config::environment::LOCAL].clone();
+        }
         let spec = Arc::new(spec);
 
         let lineage =
@@ -160,12 +166,13 @@ impl Controller {
         let host = process.map_or_else(Host::unknown, |_| node.surroundings.host.clone());
         let runner = evidence.runner.clone().map(|(build, lease)| RunnerRecord {
             identity: evidence.identity.clone(),
-            place: Place::new(&host, &spec.agent.environment.state_dir, lineage, None),
+            place: Place::new(&host, &spec.agent.environment, lineage, None),
             process,
             process_fingerprint: String::new(),
             version: build.runner_version,
             digest: build.runner_digest,
             grace: node.config.timing.reconnect_grace,
+            has_ca_bundle: false,
             ticket: None,
             lease: Some(lease),
             arriving: None,
@@ -195,6 +202,7 @@ impl Controller {
             binding,
             task: spec.task.as_str(),
             agent: spec.agent_name.as_str(),
+            webhooks: &self.webhooks_for(&spec.company, &spec.agent_name),
             session: &session,
             request: key.seal(Slot::Request, &kept),
             checkpoint,

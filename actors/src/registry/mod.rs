@@ -104,6 +104,7 @@ impl Registry {
                 self.wake(self.boot.runs.contains_key(&run).then_some(run), ctx);
             }
             Notice::WakeAll => self.wake_all(ctx),
+            Notice::Deliveries => self.boot.node.deliveries.send_replace(()),
             Notice::Revoked { .. } => self.boot.node.revocations.send_replace(()),
         }
     }
@@ -149,7 +150,7 @@ impl Registry {
             Some(Exit::Released) if !self.boot.node.is_draining() => self.announce_unowned(ctx),
             Some(Exit::Released) => {}
             Some(Exit::Failed(error)) => {
-                tracing::error!(%run, %error, "a run's actor failed");
+                tracing::error!(%run, server = %self.boot.id, %error, "a run's actor failed");
                 self.rebuild(run, ctx);
             }
             None => self.rebuild(run, ctx),
@@ -187,6 +188,7 @@ impl Actor for Registry {
     type Context = Context<Self>;
 
     fn started(&mut self, ctx: &mut Context<Self>) {
+        self.boot.node.deliveries.send_replace(());
         self.reconcile(ctx);
     }
 }
@@ -200,6 +202,7 @@ impl Handler<Event> for Registry {
             Event::Lease(LeaseEvent::Reconnected) => {
                 self.reconciler.suspects.clear();
                 self.boot.node.revocations.send_replace(());
+                self.boot.node.deliveries.send_replace(());
                 self.boot.peer_gone.send_replace(());
                 self.wake_all(ctx);
                 self.reconcile(ctx);

@@ -192,6 +192,7 @@ impl Pass {
         for peer in store.peers(self.boot.id).await? {
             match standing(&peer, unsettled.is_zero(), self.suspects.contains(&peer.id)) {
                 Standing::Dead if store.mark_dead(peer.id).await? => {
+                    self.boot.node.metrics.peers_marked_dead.inc();
                     tracing::info!(server = %self.boot.id, peer = %peer.id, "marked a peer dead");
                     continue;
                 }

@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use holdover_config::Tool;
 use holdover_storage::{
-    Attempt, AttemptState, AttemptToken, Fence, Intent, RecordError, RunKey, Slot, StorageError,
+    Attempt, AttemptState, AttemptToken, CallId, Fence, Intent, RecordError, RunKey, Slot,
+    StorageError,
 };
 use jiff::Timestamp;
-use serde_json::json;
 use tokio::sync::watch;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
@@ -16,7 +16,8 @@ use tokio_util::sync::CancellationToken;
 use super::ToolOutcome;
 use super::endpoint::{Finding, Request};
 use super::flight::{Attempted, Flight};
-use super::plan::{RECEIPT_MARGIN, Step, next_step};
+use super::plan::{RECEIPT_MARGIN, Step, may_have_happened, next_step};
+use crate::application::{self, Action, Verdict};
 use crate::backoff::patiently;
 use crate::boot::Boot;
 use crate::lease::Busy;
@@ -35,6 +36,8 @@ pub(crate) struct Call {
     pub pending: PendingCall,
     /// Changes whenever the run has news.
     pub woken: watch::Receiver<()>,
+    /// The calls that the agent has abandoned under this owner.
+    pub abandoned: watch::Receiver<Vec<CallId>>,
 }
 
 impl Call {
@@ -53,9 +56,21 @@ impl Call {
             peer_gone.mark_unchanged();
             let first = std::mem::take(&mut new);
             let attempts = if first { Vec::new() } else { self.attempts().await? };
-            let pause = match next_step(tool.effect, tool.receipt_url.is_some(), &attempts) {
+            let abandoned = self.abandoned.borrow_and_update().contains(&self.pending.id)
+                || self.pending.abandoned;
+            let pause = match next_step(tool.effect, tool.has_lookup(), &attempts) {
                 Step::Deliver(index) => return Ok(self.receipt(&attempts[index])?),
                 Step::GiveUp => return Ok(ToolOutcome::error("The tool is not available.")),
+                Step::Attempt { .. } if abandoned && !may_have_happened(tool.effect, &attempts) => {
+                    return Ok(ToolOutcome::withdrawn());
+                }
+                Step::Attempt { voided, .. } if let Some(reason) = self.denial(voided).await => {
+                    // Told that it failed, the agent would take an earlier attempt for undone.
+                    if !may_have_happened(tool.effect, &attempts) {
+                        return Ok(ToolOutcome::error(reason));
+                    }
+                    uncertain(&attempts, &report)
+                }
                 Step::Attempt { number, pause, voided } => {
                     if !first {
                         report(under_way(pause + tool.timeout));
@@ -80,6 +95,7 @@ impl Call {
             tokio::select! {
                 () = sleep(pause) => {}
                 Ok(()) = self.woken.changed() => {}
+                Ok(()) = self.abandoned.changed() => {}
                 Ok(()) = peer_gone.changed() => {}
             }
         }
@@ -102,15 +118,35 @@ impl Call {
         self.key.open(Slot::Receipt(attempt.call), attempt.outcome.as_deref().unwrap_or_default())
     }
 
-    fn request(&self, tool: &Tool, voided: usize) -> Request {
+    /// The application is asked before every attempt, so a takeover grants nothing.
+    async fn denial(&self, voided: usize) -> Option<String> {
+        match self.boot.node.application.verdict(|| Action::Call(self.describe(voided))).await {
+            Some(Verdict::Allow) => None,
+            Some(Verdict::Deny(reason)) => Some(format!("The call is not allowed: {reason:.2000}")),
+            None => {
+                Some("The call was not made, as its authorization could not be checked.".into())
+            }
+        }
+    }
+
+    fn describe(&self, voided: usize) -> application::Call {
         let PendingCall { id, call, .. } = &self.pending;
-        let Spec { company, task, metadata, .. } = &*self.spec;
-        let body = json!({
-            "tool": call.operation_id, "input": call.input, "call": id, "run": self.fence.run,
-            "task": task, "company": company, "metadata": metadata,
-        });
-        let key = if voided == 0 { id.to_string() } else { format!("{id}-{}", voided + 1) };
-        Request { tool: tool.clone(), key, body: body.to_string() }
+        let Spec { company, task, agent_name, metadata, .. } = &*self.spec;
+        application::Call {
+            tool: call.operation_id.clone(),
+            input: call.input.clone(),
+            id: *id,
+            run: self.fence.run,
+            task: task.to_string(),
+            company: company.to_string(),
+            metadata: metadata.clone(),
+            agent: agent_name.to_string(),
+            key: if voided == 0 { id.to_string() } else { format!("{id}-{}", voided + 1) },
+        }
+    }
+
+    fn request(&self, tool: &Tool, voided: usize) -> Request {
+        Request { tool: tool.clone(), call: self.describe(voided) }
     }
 
     /// Gives how long to wait before looking again, or `None` if there is no more hope.
@@ -121,7 +157,7 @@ impl Call {
         voided: usize,
     ) -> Result<Option<Duration>, StorageError> {
         let (node, Some(last)) = (&self.boot.node, attempts.last()) else { return Ok(None) };
-        let (state, outcome) = match self.request(tool, voided).look_up(&node.clients).await {
+        let (state, outcome) = match self.request(tool, voided).look_up(node).await {
             Finding::Happened(outcome) => (AttemptState::Done, Some(outcome)),
             Finding::Voided => (AttemptState::Voided, None),
             Finding::Nothing => return Ok((!last.time_left.is_zero()).then_some(LOOKUP_INTERVAL)),

@@ -2,28 +2,25 @@
 
 use std::time::Duration;
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
-use hmac::{Hmac, KeyInit, Mac};
-use holdover_config::{Effect, Tool};
+use holdover_config::{Effect, Endpoint, SigningSecret, Tool};
 use reqwest::{Response, StatusCode};
 use serde::Deserialize;
-use serde_json::Value;
-use sha2::Sha256;
+use serde_json::{Value, json};
 use url::Url;
 
-use super::{MAX_CONTENT_BYTES, ToolOutcome};
-use crate::http::Clients;
+use super::{MAX_RESULT_BYTES, ToolOutcome, function};
+use crate::application::Call;
+use crate::controller::Node;
+use crate::signing;
 
 /// Indented JSON can be well over the limit and still fit once it is compact.
-const MAX_BODY_BYTES: usize = 8 * MAX_CONTENT_BYTES;
-const MAX_ERROR_BYTES: usize = 4096;
-const LOOKUP_TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_BODY_BYTES: usize = 4 * MAX_RESULT_BYTES;
+pub(super) const MAX_ERROR_BYTES: usize = 4096;
+pub(super) const LOOKUP_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(super) struct Request {
     pub tool: Tool,
-    pub key: String,
-    pub body: String,
+    pub call: Call,
 }
 
 #[derive(Debug)]
@@ -42,8 +39,11 @@ pub(super) enum Finding {
 }
 
 impl Request {
-    pub async fn call(&self, clients: &Clients) -> Reply {
-        let response = match self.post(clients, &self.tool.url, self.tool.timeout).await {
+    pub async fn call(&self, node: &Node) -> Reply {
+        let Endpoint::Http { url, secret, .. } = &self.tool.endpoint else {
+            return function::call(&node.application, self).await;
+        };
+        let response = match self.post(node, url, secret.as_ref(), self.tool.timeout).await {
             Ok(response) => response,
             Err(error) if error.is_connect() || error.is_builder() => return Reply::Refused,
             Err(_) => return Reply::Unknown,
@@ -57,7 +57,7 @@ impl Request {
         }
         match (status.is_success(), read(response).await) {
             (true, Ok(Some(body))) => Reply::Definite(ToolOutcome::success(result(&body))),
-            (true, Ok(None)) => Reply::Definite(ToolOutcome::too_large()),
+            (true, Ok(None)) => Reply::Definite(ToolOutcome::too_large(MAX_RESULT_BYTES)),
             (true, Err(_)) => Reply::Unknown,
             (false, body) => {
                 let body = body.ok().flatten().unwrap_or_default();
@@ -68,7 +68,7 @@ impl Request {
     }
 
     /// A 404 proves nothing, since any proxy can give one. The endpoint has to say so itself.
-    pub async fn look_up(&self, clients: &Clients) -> Finding {
+    pub async fn look_up(&self, node: &Node) -> Finding {
         #[derive(Deserialize)]
         struct Receipt {
             found: bool,
@@ -77,9 +77,12 @@ impl Request {
             #[serde(default)]
             result: Value,
         }
+        let Endpoint::Http { receipt_url, secret, .. } = &self.tool.endpoint else {
+            return function::look_up(&node.application, self).await;
+        };
         let receipt = async {
-            let url = self.tool.receipt_url.as_ref()?;
-            let response = self.post(clients, url, LOOKUP_TIMEOUT).await.ok()?;
+            let url = receipt_url.as_ref()?;
+            let response = self.post(node, url, secret.as_ref(), LOOKUP_TIMEOUT).await.ok()?;
             let body = read(response.error_for_status().ok()?).await.ok()??;
             serde_json::from_slice(&body).ok()
         };
@@ -94,33 +97,17 @@ impl Request {
 
     async fn post(
         &self,
-        clients: &Clients,
+        node: &Node,
         url: &Url,
+        secret: Option<&SigningSecret>,
         timeout: Duration,
     ) -> reqwest::Result<Response> {
+        let (clients, key) = (&node.clients, &self.call.key);
         let client =
             if self.tool.effect == Effect::Once { &clients.unpooled } else { &clients.pooled };
-        let mut request = client
-            .post(url.clone())
-            .timeout(timeout)
-            .header("content-type", "application/json")
-            .header("idempotency-key", &self.key);
-        if let Some(secret) = self.tool.signing_key() {
-            let timestamp = jiff::Timestamp::now().as_second();
-            request = request
-                .header("webhook-id", &self.key)
-                .header("webhook-timestamp", timestamp)
-                .header("webhook-signature", signature(&secret, &self.key, timestamp, &self.body));
-        }
-        request.body(self.body.clone()).send().await
+        let request = client.post(url.clone()).timeout(timeout).header("idempotency-key", key);
+        signing::with_body(request, key, json!(self.call).to_string(), secret).send().await
     }
-}
-
-/// As Standard Webhooks describes it.
-fn signature(secret: &[u8], id: &str, timestamp: i64, body: &str) -> String {
-    let mac = Hmac::<Sha256>::new_from_slice(secret).expect("HMAC takes any key");
-    let mac = mac.chain_update(format!("{id}.{timestamp}.")).chain_update(body);
-    format!("v1,{}", STANDARD.encode(mac.finalize().into_bytes()))
 }
 
 /// `None` if the body is over the limit.

@@ -1,0 +1,102 @@
+//! What a page on another origin can do with a view token, and waiting for a result.
+
+use reqwest::Method;
+
+use super::{company_token, holder_of, viewer_of};
+use crate::harness::api::Reply;
+use crate::harness::{SIGTERM, Value, World, json};
+
+/// The data of the event that ends a stream, which must be a problem.
+async fn dismissal(stream: reqwest::Response) -> Value {
+    let text = stream.text().await.unwrap();
+    serde_json::from_str(text.rsplit_once("event: problem\ndata: ").expect(&text).1).unwrap()
+}
+
+#[tokio::test]
+async fn a_view_token_reads_one_run_on_any_server_until_it_expires_or_its_maker_is_revoked() {
+    let world = World::new().await;
+    world.configure("allowed_origins = ['https://app.example']");
+    let (first, second) = tokio::join!(world.serve(), world.serve());
+    let acme = json!({ "company": "acme" });
+    let run = first.start_with("say 3; gate never", acme.clone()).await;
+    let other = first.start_with("finish", acme).await;
+    let (show, events) = (format!("/v1/runs/{run}"), format!("/v1/runs/{run}/events"));
+    let make = format!("{show}/view-tokens");
+
+    let token = company_token(&first, "acme", "write").await;
+    let pass = holder_of(&first, &token).post(&make, json!({})).await.expect(201);
+    let page = holder_of(&second, &pass);
+    page.follow(&run).reads("w2").await;
+    page.get(&format!("/v1/runs/{other}")).await.expect_problem(404, "not_found");
+    let mut altered = pass["token"].as_str().unwrap().to_owned();
+    let last = altered.pop();
+    altered.push(if last == Some('0') { '1' } else { '0' });
+    second.with_token(&altered).get(&show).await.expect_problem(401, "unauthorized");
+    let stranger = holder_of(&first, &company_token(&first, "globex", "write").await);
+    stranger.post(&make, json!({})).await.expect_problem(404, "not_found");
+    first.post(&make, json!({ "seconds": 3601 })).await.expect_problem(400, "invalid_request");
+
+    let stream = page.request(Method::GET, &events).send().await.unwrap();
+    let revoke = format!("/v1/admin/tokens/{}", token["id"].as_str().unwrap());
+    Reply::of(first.request(Method::DELETE, &revoke)).await.expect(204);
+    assert_eq!(dismissal(stream).await["code"], "unauthorized");
+    page.get(&show).await.expect_problem(401, "unauthorized");
+
+    let (brief, stream) = crate::harness::eventually("a stream within a second", async || {
+        let brief = viewer_of(&first, &run, json!({ "seconds": 1 })).await;
+        let stream = brief.request(Method::GET, &events).send().await.unwrap();
+        (stream.status() == 200).then_some((brief, stream))
+    })
+    .await;
+    assert_eq!(dismissal(stream).await["code"], "token_expired");
+
+    // A page must be able to read an error too, or it could not tell expiry from an outage.
+    let from = async |origin: &str, method| {
+        let request = brief.request(method, &events).header("origin", origin);
+        let request = request.header("access-control-request-method", "GET");
+        Reply::of(request.header("access-control-request-headers", "authorization")).await
+    };
+    for (method, status) in [(Method::OPTIONS, 200), (Method::GET, 401)] {
+        let reply = from("https://app.example", method.clone()).await;
+        assert_eq!(reply.status, status);
+        assert_eq!(reply.headers["access-control-allow-origin"], "https://app.example");
+        assert!(!reply.headers.contains_key("access-control-allow-credentials"));
+        let reply = from("https://app.example.net", method).await;
+        assert!(!reply.headers.contains_key("access-control-allow-origin"));
+    }
+}
+
+#[tokio::test]
+async fn a_wait_ends_with_the_run_its_time_or_its_server() {
+    let world = World::new().await;
+    let (owner, leaving, staying) = tokio::join!(world.serve(), world.serve(), world.serve());
+    // As an editor on Windows saves it.
+    let body =
+        "\u{feff}{\r\n\"agent\": \"agent\",\r\n\"prompt\": \"gate go; finish 完成\"\r\n}\r\n";
+    let start =
+        |body: &str| Reply::of(owner.request(Method::POST, "/v1/runs").body(body.to_owned()));
+    let run = crate::harness::Run(start(body).await.expect(201));
+    start("[\"agent\", \"finish\"]").await.expect_problem(400, "invalid_request");
+    owner.reaches(&run, "running").await;
+    let wait = |seconds| format!("/v1/runs/{run}/wait?seconds={seconds}");
+
+    assert_eq!(staying.get(&wait(1)).await.expect(200)["status"], "running");
+    staying.get(&wait(301)).await.expect_problem(400, "invalid_request");
+
+    // Only a wait reads the run log here, and so shows that it has begun.
+    let (long, database) = (wait(300), &world.database);
+    let reads_log = async || database.statements().await.iter().any(|it| it.contains("FROM log"));
+    database.reset_statements().await;
+    let (cut_short, ()) = tokio::join!(leaving.get(&long), async {
+        crate::harness::until("the wait to begin", reads_log).await;
+        leaving.end(SIGTERM).await;
+    });
+    assert!(cut_short.expect(200)["finished_at"].is_null());
+
+    database.reset_statements().await;
+    let (finished, ()) = tokio::join!(staying.get(&long), async {
+        crate::harness::until("the wait to begin", reads_log).await;
+        world.workspace.touch("go");
+    });
+    assert_eq!(finished.expect(200)["result"]["summary"], "完成");
+}
