@@ -9,25 +9,28 @@ use dashmap::DashMap;
 use holdover_config::Config;
 use holdover_storage::{CallId, ServerId, StorageError, Store};
 use parking_lot::RwLock;
+use rustls::pki_types::CertificateDer;
 use tokio::runtime::Handle;
 use tokio::sync::{Mutex, Semaphore, watch};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use url::Url;
 
+use crate::application::Application;
 use crate::backoff::Backoff;
 use crate::boot::Boot;
 use crate::connection::Greeter;
-use crate::environment::{Host, Local};
+use crate::environment::{Drivers, Host, Site};
 use crate::http::Clients;
+use crate::metrics::Metrics;
 use crate::registry::Event;
 use crate::retention;
 use crate::run::machine::Surroundings;
 
 /// The most sockets that may be in their handshakes at once.
 const MAX_UNPROVEN_SOCKETS: usize = 1024;
-/// How long a further one waits for a place. A Runner gives its dial 2 s.
-const GREETER_PATIENCE: Duration = Duration::from_millis(1500);
+/// How long a further one waits for a place. A Runner that gives up sooner leaves the line.
+const GREETER_PATIENCE: Duration = Duration::from_secs(8);
 const MAX_ARBITERS: usize = 8;
 
 pub struct ControllerOptions {
@@ -38,6 +41,9 @@ pub struct ControllerOptions {
     pub advertise_url: Url,
     /// The program and arguments that start the built-in Runner.
     pub runner_command: Vec<String>,
+    /// This server's own, if it terminates TLS.
+    pub certificate: Option<CertificateDer<'static>>,
+    pub application: Application,
 }
 
 /// What outlives a boot.
@@ -46,8 +52,10 @@ pub(crate) struct Node {
     pub config: Config,
     pub address: String,
     pub surroundings: Arc<Surroundings>,
-    pub local: Local,
+    pub drivers: Drivers,
     pub clients: Clients,
+    pub metrics: Arc<Metrics>,
+    pub application: Application,
     /// For work that must not end with the HTTP request that asked for it.
     pub runtime: Handle,
     pub tool_calls: TaskTracker,
@@ -55,6 +63,8 @@ pub(crate) struct Node {
     pub attempts_here: DashMap<CallId, i32>,
     /// Changes when a token may have been revoked.
     pub revocations: watch::Sender<()>,
+    /// Changes when what webhooks are owed may have.
+    pub deliveries: watch::Sender<()>,
     boot: RwLock<Option<Arc<Boot>>>,
     draining: AtomicBool,
     /// Keeps a drain and a resume from crossing.
@@ -86,21 +96,45 @@ impl Controller {
         store: Store,
         options: ControllerOptions,
     ) -> Result<Self, Box<dyn std::error::Error + Send + Sync>> {
-        let ControllerOptions { config, public_url, advertise_url, runner_command } = options;
+        let ControllerOptions {
+            config,
+            public_url,
+            advertise_url,
+            runner_command,
+            certificate,
+            application,
+        } = options;
         let host =
             Host::current().map_err(|error| format!("Runners need Linux's /proc: {error}"))?;
         let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_ARBITERS);
+        let network = &config.network;
+        network.admit(&public_url).map_err(|refused| format!("HOLDOVER_PUBLIC_URL: {refused}"))?;
+        let clients = Clients::new(network, &public_url, certificate)?;
+        let site = Site::new(host.clone(), runner_command);
         let node = Arc::new(Node {
             store,
             address: advertise_url.as_str().trim_end_matches('/').to_owned(),
-            local: Local { host: Arc::new(host.clone()), built_in: runner_command.into() },
-            surroundings: Arc::new(Surroundings { host, timing: config.timing, public_url }),
+            drivers: Drivers::new(
+                site,
+                config.environments.clone(),
+                network.clone(),
+                clients.unpooled.clone(),
+            ),
+            surroundings: Arc::new(Surroundings {
+                host,
+                timing: config.timing,
+                public_url,
+                network: config.network.clone(),
+            }),
             config,
-            clients: Clients::new()?,
+            clients,
+            metrics: Metrics::new(),
             runtime: Handle::current(),
             tool_calls: TaskTracker::new(),
             attempts_here: DashMap::new(),
             revocations: watch::Sender::new(()),
+            application,
+            deliveries: watch::Sender::new(()),
             boot: RwLock::new(None),
             draining: AtomicBool::new(false),
             mode_change: Mutex::new(()),
@@ -226,6 +260,7 @@ impl Controller {
 async fn supervise(node: Arc<Node>, boot: Arc<Boot>, life: impl Future<Output = &'static str>) {
     let lost = |boot: Arc<Boot>, reason| {
         *node.boot.write() = None;
+        node.metrics.leases_lost.inc();
         tracing::warn!(server = %boot.id, "this server has given up its runs: {reason}");
     };
     lost(boot, life.await);

@@ -6,6 +6,7 @@ use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
 
+use holdover_config::schema::Time;
 use holdover_storage::{
     Header, RELEASE, RecordError, Retained, RunId, SPEC_PART, Slot, Status, StorageError, TaskId,
 };
@@ -49,7 +50,7 @@ impl FromStr for Cursor {
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, schemars::JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Verdict {
     Ready,
@@ -58,7 +59,7 @@ pub enum Verdict {
     Unknown,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, schemars::JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Coverage {
     Complete,
@@ -68,17 +69,18 @@ pub enum Coverage {
 type Counts = BTreeMap<String, u64>;
 
 /// Each item that was inspected is `recoverable`, under one of the `reasons`, or unsupported.
-#[derive(Debug, Default, Serialize)]
+#[derive(Debug, Default, Serialize, schemars::JsonSchema)]
 pub struct Section {
     pub inspected: u64,
     pub recoverable: u64,
     pub reasons: Counts,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, schemars::JsonSchema)]
 pub struct Report {
     pub version: u32,
     pub release: &'static str,
+    #[schemars(with = "Time")]
     pub observed_at: Timestamp,
     pub verdict: Verdict,
     pub coverage: Coverage,
@@ -106,6 +108,8 @@ enum Obstacle {
     RunnerAway,
     /// Its connection lease would end before its grace.
     RunnerLeaseShort,
+    /// It is local to a server's container, which a deploy replaces.
+    RunnerInContainer,
 }
 
 impl From<RecordError> for Obstacle {
@@ -202,8 +206,12 @@ fn open_header(header: &Header) -> Result<Core, Obstacle> {
     }
 }
 
-/// Only a turn depends on its Runner. Before and after it, another can be launched.
 fn adoptable(core: &Core, now: Timestamp) -> Result<(), Obstacle> {
+    // Its end could not be proved, so even its replacement would have to wait out its grace.
+    if core.runner.as_ref().is_some_and(|runner| runner.place.host.container && !runner.dismissed) {
+        return Err(Obstacle::RunnerInContainer);
+    }
+    // Otherwise only a turn depends on its Runner. Before and after it, another can be launched.
     let Some(runner) = core.runner.as_ref().filter(|_| core.phase == Phase::Turn) else {
         return Ok(());
     };

@@ -1,13 +1,14 @@
 //! Pruning what no run can need any more, in the database and on the Runners' disk.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use holdover_config::environment::LOCAL;
-use holdover_storage::{Leftovers, RunId, SessionId, StorageError, Sweep};
+use holdover_storage::{Leftovers, RunId, StorageError, Sweep};
 use serde::Serialize;
 
 use crate::Controller;
-use crate::environment::{Swept, session_dir, sweep_session};
+use crate::environment::{Place, Swept};
 use crate::run::source::WINDOW;
 
 /// How many runs one page looks at.
@@ -24,7 +25,7 @@ pub struct PruneOptions {
 }
 
 /// What one page removed, or would have.
-#[derive(Debug, Clone, Default, Serialize)]
+#[derive(Debug, Clone, Default, Serialize, schemars::JsonSchema)]
 pub struct Pruned {
     pub examined: usize,
     pub tasks_reset: usize,
@@ -32,7 +33,7 @@ pub struct Pruned {
     /// Runs whose steers, answers and resolutions went. The run log has its own copy.
     pub controls: usize,
     pub directories: usize,
-    /// A Runner still lives in them, or they could not be removed.
+    /// A Runner still lives in them, or they could not be reached or removed.
     pub directories_left: usize,
     pub runs: usize,
     pub next_cursor: Option<RunId>,
@@ -58,10 +59,10 @@ impl Controller {
         };
 
         // Directories go first, because only a session's last run leads to them.
-        let mut whole = Vec::new();
+        let (mut whole, mut silent) = (Vec::new(), BTreeSet::new());
         for leftovers in &found {
             let swept = match leftovers.ends_session {
-                true => self.sweep_directory(leftovers.session, dry_run).await,
+                true => self.sweep_directory(leftovers, dry_run, &mut silent).await?,
                 false => Swept::Absent,
             };
             pruned.directories += usize::from(swept == Swept::Removed);
@@ -77,11 +78,29 @@ impl Controller {
         Ok(pruned)
     }
 
-    async fn sweep_directory(&self, session: SessionId, dry_run: bool) -> Swept {
-        let dir = session_dir(&self.config().environments[LOCAL].state_dir, session);
-        let host = self.node().local.host.clone();
-        let sweep = tokio::task::spawn_blocking(move || sweep_session(&host, dir, dry_run));
-        sweep.await.unwrap_or(Swept::Left)
+    /// An environment that does not answer joins `silent`, and is not asked again for this page.
+    async fn sweep_directory(
+        &self,
+        leftovers: &Leftovers,
+        dry_run: bool,
+        silent: &mut BTreeSet<String>,
+    ) -> Result<Swept, StorageError> {
+        let (node, environments) = (self.node(), &self.config().environments);
+        let run = match environments.len() {
+            1 => None,
+            _ => self.store().run(leftovers.run, None).await?,
+        };
+        let environment = run.and_then(|run| node.environment_of(&run));
+        let environment = environment.unwrap_or(&environments[LOCAL]);
+        if silent.contains(&environment.name) {
+            return Ok(Swept::Left);
+        }
+        let place = Place::of_session(&node.surroundings.host, environment, leftovers.session);
+        Ok(node.drivers.of(environment).sweep(&place, dry_run).await.unwrap_or_else(|fault| {
+            tracing::warn!(environment = environment.name, %fault, "sessions' directories are left");
+            silent.insert(environment.name.clone());
+            Swept::Left
+        }))
     }
 
     /// A few pages, from where the last start-up left off. It is not tried again if it fails.

@@ -1,20 +1,30 @@
-//! The machine and the directories of a local Runner.
+//! The machine and the directories of a Runner.
 
+use std::cmp::Reverse;
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
+use holdover_config::environment::{Environment, Kind};
 use holdover_storage::{Lineage, SessionId};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
+
+/// The kernel gives its first pid namespace this fixed number. A container has one of its own.
+const FIRST_NAMESPACE: &str = "pid:[4026531836]";
+const DIRECTORY: &str = "runner-";
+const MARKER: &str = "launch-";
 
 /// The scope in which a pid means something.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Host {
     /// Only for people: it can change while everything runs on.
     pub name: String,
-    /// The kernel's boot and the pid namespace.
+    /// The kernel's boot and the pid namespace, or the name of a remote environment.
     pub scope: String,
+    /// A deploy replaces it along with its server.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub container: bool,
 }
 
 impl Host {
@@ -24,7 +34,19 @@ impl Host {
         Ok(Self {
             name: nix::unistd::gethostname()?.to_string_lossy().into_owned(),
             scope: format!("{}/{}", boot.trim(), namespace.display()),
+            container: namespace != Path::new(FIRST_NAMESPACE),
         })
+    }
+
+    /// Where an environment puts the Runners of a server on `here`.
+    pub(crate) fn of(environment: &Environment, here: &Self) -> Self {
+        let name = environment.name.clone();
+        match &environment.kind {
+            Kind::Local(local) => {
+                Self { container: local.container.unwrap_or(here.container), ..here.clone() }
+            }
+            _ => Self { scope: format!("environment/{name}"), name, container: false },
+        }
     }
 }
 
@@ -44,36 +66,92 @@ pub struct Place {
 }
 
 impl Place {
-    /// The place for a run's next launch.
-    pub fn new(host: &Host, state_dir: &Path, lineage: Lineage, previous: Option<Self>) -> Self {
+    /// The place for a run's next launch by a server on `here`.
+    pub fn new(
+        here: &Host,
+        environment: &Environment,
+        lineage: Lineage,
+        previous: Option<Self>,
+    ) -> Self {
         let previous = previous.filter(|previous| previous.run_number == lineage.number);
         Self {
-            host: host.clone(),
-            session_dir: session_dir(state_dir, lineage.session),
             run_number: lineage.number,
             launch: previous.map_or(1, |previous| previous.launch + 1),
+            ..Self::of_session(here, environment, lineage.session)
         }
     }
 
+    /// Stands for the session, and for none of its launches.
+    pub(crate) fn of_session(here: &Host, environment: &Environment, session: SessionId) -> Self {
+        let session_dir = session_dir(&environment.state_dir, session);
+        Self { host: Host::of(environment, here), session_dir, run_number: 0, launch: 0 }
+    }
+
+    /// The session's id.
+    pub(crate) fn session(&self) -> &str {
+        self.session_dir.file_name().and_then(|name| name.to_str()).unwrap_or_default()
+    }
+
+    /// Names the launch within its session.
+    pub(crate) fn label(&self) -> String {
+        format!("{}-{}", self.run_number, self.launch)
+    }
+
+    /// The session's launch that has this [`label`](Self::label).
+    pub(crate) fn labelled(&self, label: &str) -> Option<Self> {
+        let (run_number, launch) = label.split_once('-')?;
+        let (run_number, launch) = (run_number.parse().ok()?, launch.parse().ok()?);
+        Some(Self { run_number, launch, ..self.clone() })
+    }
+
+    pub(super) fn precedes(&self, other: &Self) -> bool {
+        (self.run_number, self.launch) < (other.run_number, other.launch)
+    }
+
+    /// It goes with the Runner.
     pub(super) fn dir(&self) -> PathBuf {
-        self.session_dir.join(format!("runner-{}-{}", self.run_number, self.launch))
+        self.session_dir.join(format!("{DIRECTORY}{}", self.label()))
+    }
+
+    pub(super) fn state(&self) -> PathBuf {
+        self.dir().join("state")
+    }
+
+    pub(crate) fn ca_bundle(&self) -> PathBuf {
+        self.dir().join("ca.pem")
+    }
+
+    pub(super) fn marker(&self) -> PathBuf {
+        self.session_dir.join(format!("{MARKER}{}", self.label()))
+    }
+
+    pub(super) fn log(&self) -> PathBuf {
+        self.marker().with_extension("log")
     }
 
     /// It outlives each Runner, because the provider keeps its session there.
-    pub(super) fn home(&self) -> PathBuf {
+    pub(crate) fn home(&self) -> PathBuf {
         self.session_dir.join("home")
     }
 
-    /// The session's launches before this one that still have a directory. A later one is never
-    /// included, so that an owner which thaws cannot end its successor's Runner.
-    pub(super) fn earlier(&self) -> Vec<Self> {
-        let place = |entry: fs::DirEntry| {
-            let name = entry.file_name();
-            let (run_number, launch) = name.to_str()?.strip_prefix("runner-")?.split_once('-')?;
-            let (run_number, launch) = (run_number.parse().ok()?, launch.parse().ok()?);
-            let earlier = (run_number, launch) < (self.run_number, self.launch);
-            earlier.then(|| Self { run_number, launch, ..self.clone() })
-        };
+    /// The session's launches that still have a directory.
+    pub(super) fn with_directories(&self) -> Vec<Self> {
+        self.listed(DIRECTORY)
+    }
+
+    /// Removes the marker and the log of all but the session's latest launches.
+    pub(super) fn forget_all_but(&self, kept: usize) {
+        let mut marked = self.listed(MARKER);
+        marked.sort_by_key(|place| Reverse((place.run_number, place.launch)));
+        for old in marked.iter().skip(kept).filter(|old| !old.dir().exists()) {
+            // What is left goes with the session.
+            let _ = (fs::remove_file(old.log()), fs::remove_file(old.marker()));
+        }
+    }
+
+    fn listed(&self, prefix: &str) -> Vec<Self> {
+        let place =
+            |entry: fs::DirEntry| self.labelled(entry.file_name().to_str()?.strip_prefix(prefix)?);
         fs::read_dir(&self.session_dir).into_iter().flatten().flatten().filter_map(place).collect()
     }
 }

@@ -7,7 +7,7 @@ use super::{Host, Process};
 impl Host {
     /// Equal to no real host, so whatever is there is never taken for dead.
     pub(crate) fn unknown() -> Self {
-        Self { name: "an unknown host".into(), scope: "unknown".into() }
+        Self { name: "an unknown host".into(), scope: "unknown".into(), container: false }
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use actix::prelude::*;
 use holdover_protocol::handshake::{Grant, Hello};
 use holdover_protocol::message::{FromRunner, ToRunner};
-use holdover_storage::{Fence, Inbox, Lineage, RunId, RunKey, StorageError};
+use holdover_storage::{CallId, Fence, Inbox, Lineage, RunId, RunKey, StorageError};
 use jiff::Timestamp;
 use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot, watch};
 use tokio_util::sync::CancellationToken;
@@ -15,8 +15,10 @@ use super::record::{self, Opened};
 use super::state::Admission;
 use super::{Spec, now};
 use crate::boot::Boot;
+use crate::environment::Place;
 use crate::lease::Busy;
 use crate::log::Feed;
+use crate::metrics::RunMeter;
 use crate::writer::{Refusal, Write};
 
 /// How a run's actor ended. One that panics says nothing.
@@ -41,12 +43,16 @@ pub(crate) struct RunActor {
     /// The current connection, and any whose last messages still wait for a commit.
     pub(super) links: Vec<(LinkId, mpsc::Sender<Box<ToRunner>>)>,
     pub(super) woken: watch::Sender<()>,
+    pub(super) abandoned: watch::Sender<Vec<CallId>>,
     pub(super) calls: CancellationToken,
     machine: Machine,
+    meter: RunMeter,
     seq: i64,
     /// While this is held, the Runner's socket is not read.
     unread: Option<OwnedSemaphorePermit>,
     timer: Option<(Timestamp, SpawnHandle)>,
+    /// The remote Runner that is being kept awake and dialled.
+    attended: Option<(Box<Place>, SpawnHandle)>,
     exit: Option<oneshot::Sender<Exit>>,
 }
 
@@ -63,6 +69,7 @@ impl RunActor {
             fence: restored.fence,
             lineage: restored.lineage,
             spec: restored.spec.clone(),
+            meter: RunMeter::claim(&boot.node.metrics, &restored),
             machine: Machine::restore(restored, news, boot.node.surroundings.clone(), now()),
             boot,
             busy,
@@ -70,10 +77,12 @@ impl RunActor {
             feed,
             links: Vec::new(),
             woken: watch::Sender::new(()),
+            abandoned: watch::Sender::default(),
             calls: CancellationToken::new(),
             seq,
             unread: None,
             timer: None,
+            attended: None,
             exit: Some(exit),
         }
     }
@@ -96,6 +105,7 @@ impl RunActor {
         }
         self.unread.take_if(|_| !self.machine.is_saturated());
         self.set_timer(ctx);
+        self.follow_runner(ctx);
     }
 
     fn commit(&mut self, writes: Writes, ctx: &mut Context<Self>) {
@@ -103,9 +113,16 @@ impl RunActor {
         let (position, release) = (writes.cursors.log, writes.release);
         let checkpoint =
             record::seal(writes, &self.key, self.fence, self.lineage.session, self.seq);
+        let note = RunMeter::note(&checkpoint);
         let (write, done) = Write::new(checkpoint);
         self.boot.writer.do_send(write);
-        ctx.spawn(done.into_actor(self).map(move |done, run, ctx| match done {
+        let done = done.into_actor(self).map(|done, run, _| {
+            if let Ok(Ok(timing)) = done {
+                run.meter.committed(note, timing);
+            }
+            done
+        });
+        ctx.spawn(done.map(move |done, run, ctx| match done {
             // The next owner does whatever was waiting for this commit.
             Ok(Ok(_) | Err(Refusal::Fenced)) if release => run.end(Exit::Released, ctx),
             Ok(Ok(_)) => {
@@ -130,6 +147,17 @@ impl RunActor {
                 run.feed_machine(Input::Tick, ctx);
             });
             self.timer = Some((at, handle));
+        }
+    }
+
+    fn follow_runner(&mut self, ctx: &mut Context<Self>) {
+        let runner = self.machine.remote_runner();
+        if let Some((_, stale)) = self.attended.take_if(|(place, _)| Some(&**place) != runner) {
+            ctx.cancel_future(stale);
+        }
+        if let (None, Some(place)) = (&self.attended, runner) {
+            let attending = ctx.spawn(self.attend(place.clone()).into_actor(self));
+            self.attended = Some((Box::new(place.clone()), attending));
         }
     }
 

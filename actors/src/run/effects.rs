@@ -1,5 +1,7 @@
 //! Carrying out what a run's machine has decided and committed.
 
+use std::sync::Arc;
+
 use actix::prelude::*;
 use holdover_storage::{RunId, SessionId, StorageError, Store};
 
@@ -8,13 +10,14 @@ use super::machine::{CallEvent, Effect, Input, Successor};
 use super::state::PendingCall;
 use super::{record, source};
 use crate::backoff::patiently;
-use crate::environment::{Place, Presence};
+use crate::connection::keep_dialling;
+use crate::environment::{Driver, Fault, Place, Presence, Route};
 use crate::tools::Call;
 
 impl RunActor {
     pub(super) fn perform(&mut self, effect: Effect, ctx: &mut Context<Self>) {
         let (fence, lineage) = (self.fence, self.lineage);
-        let (store, local) = (&self.boot.node.store, &self.boot.node.local);
+        let store = &self.boot.node.store;
         match effect {
             // A connection that cannot keep up is closed, and the Runner's next gets it all again.
             Effect::Send(link, message) => {
@@ -42,23 +45,29 @@ impl RunActor {
                 });
             }
             Effect::Launch(launch) => {
-                let (local, lease) = (local.clone(), self.boot.lease.clone());
+                let (driver, lease) = (self.driver(), self.boot.lease.clone());
                 let place = launch.place.clone();
                 self.locate(ctx, place, async move {
-                    local.launch(*launch, move || lease.is_live()).await
+                    driver.prepare(&launch.place).await?;
+                    driver.launch(*launch, Arc::new(move || lease.is_live())).await
                 });
             }
             Effect::Probe { place, process } => {
-                let local = local.clone();
-                self.locate(ctx, place.clone(), async move { local.probe(place, process).await });
+                let driver = self.driver();
+                self.locate(
+                    ctx,
+                    place.clone(),
+                    async move { driver.verify(&place, process).await },
+                );
             }
             Effect::Terminate { place, process, patience } => {
-                let local = local.clone();
+                let driver = self.driver();
                 self.locate(ctx, place.clone(), async move {
-                    local.terminate(place, process, patience).await
+                    driver.terminate(&place, process, patience).await
                 });
             }
             Effect::Call { pending, new } => self.call(pending, new, ctx),
+            Effect::Withdraw(call) => self.abandoned.send_modify(|calls| calls.push(call)),
             Effect::CancelCalls => std::mem::take(&mut self.calls).cancel(),
             Effect::EnforceCompanyBudget => self.boot.enforce_budget(self.key.company()),
             Effect::Close => {
@@ -81,6 +90,7 @@ impl RunActor {
             spec: self.spec.clone(),
             pending,
             woken: self.woken.subscribe(),
+            abandoned: self.abandoned.subscribe(),
         };
         let report = move |event| address.do_send(Feeding(Input::Call { call: id, event }));
         self.then(ctx, async move {
@@ -92,11 +102,34 @@ impl RunActor {
         });
     }
 
+    fn driver(&self) -> Arc<dyn Driver> {
+        self.boot.node.drivers.of(&self.spec.agent.environment)
+    }
+
+    /// Keeps a remote Runner's machine awake and, if the Runner listens, connected.
+    pub(super) fn attend(&self, place: Place) -> impl Future<Output = ()> + use<> {
+        let (boot, run, driver) = (self.boot.clone(), self.fence.run, self.driver());
+        let listens = self.spec.agent.environment.listen_port().is_some();
+        async move {
+            let ingress = async || match driver.route(&place).await {
+                Ok(Route::Dial(ingress)) => Ok(ingress),
+                Ok(Route::Inbound) => Err("its environment has no ingress".to_owned()),
+                Err(fault) => Err(fault.to_string()),
+            };
+            let dial = async {
+                if listens {
+                    match keep_dialling(boot, run, place.session().into(), ingress).await {}
+                }
+            };
+            tokio::join!(driver.keep_awake(&place), dial);
+        }
+    }
+
     fn locate(
         &mut self,
         ctx: &mut Context<Self>,
         place: Place,
-        presence: impl Future<Output = Presence> + 'static,
+        presence: impl Future<Output = Result<Presence, Fault>> + 'static,
     ) {
         self.then(ctx, async move { Ok(Input::Presence { place, presence: presence.await }) });
     }

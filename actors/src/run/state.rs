@@ -5,6 +5,7 @@ use std::time::Duration;
 use holdover_protocol::command::Command;
 use holdover_protocol::credential::{Credential, Token};
 use holdover_protocol::event::{Questions, ToolCall, TurnEnd};
+use holdover_protocol::goal::Goal;
 use holdover_protocol::handshake::{CredentialKind, Grant, Hello};
 use holdover_protocol::warm::Receipt;
 use holdover_protocol::{Identity, ProtocolError};
@@ -45,6 +46,12 @@ pub struct Core {
     pub ends_with_turn: bool,
     /// The Runner could not deliver something that the agent may still be waiting for.
     pub undelivered: Option<String>,
+    /// Calls whose results the agent is not known to have waited for.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub unheard: Vec<Unheard>,
+    /// As the agent last reported it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub goal: Option<Goal>,
     pub tool_calls: u64,
     pub usage: Option<Counts>,
     pub usage_has_gaps: bool,
@@ -98,6 +105,9 @@ pub struct RunnerRecord {
     pub version: String,
     pub digest: String,
     pub grace: Duration,
+    /// Its directory has the operator's CA bundle.
+    #[serde(default)]
+    pub has_ca_bundle: bool,
     /// Good until the Runner shows that a welcome reached it. Kept whole, so that any owner can
     /// finish the launch.
     pub ticket: Option<Token>,
@@ -130,6 +140,14 @@ pub struct Stopping {
     pub ending: bool,
 }
 
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Unheard {
+    pub call_id: String,
+    /// Of its tool and input.
+    pub digest: String,
+    pub since: Timestamp,
+}
+
 /// Numbers the agent's messages. It moves with the event cursor, and needs no commit of its own.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Messages {
@@ -154,6 +172,9 @@ pub struct PendingCall {
     pub id: CallId,
     pub call: ToolCall,
     pub since: Timestamp,
+    /// The agent has stopped waiting for it, so no attempt is to begin that need not.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub abandoned: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -1,9 +1,10 @@
-//! What people put around their servers: a real HAProxy, a real PgBouncer, a pid namespace.
+//! What people put around their servers: a real HAProxy, a real PgBouncer, sshd, a pid namespace.
 
 use std::fmt::Write;
 use std::fs;
 use std::net::SocketAddr;
 use std::os::unix::fs::PermissionsExt;
+use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 
 use nix::unistd::Uid;
@@ -17,14 +18,14 @@ use super::{Api, Server, World, peers, until};
 const BACKENDS: u16 = 10;
 
 /// A program with one configuration file. Dropping it kills it.
-struct Daemon {
+pub struct Daemon {
     child: Child,
     _dir: TempDir,
 }
 
 impl Daemon {
     /// Runs it among `files`, and waits until it listens. `None` is a reported skip.
-    async fn start(
+    pub async fn start(
         name: &str,
         arguments: &[&str],
         files: &[(&str, String)],
@@ -126,23 +127,81 @@ impl PgBouncer {
     }
 }
 
+/// A real sshd, which lets in the current user with one key.
+pub struct Sshd {
+    /// A client's configuration, in which this is the host `runners`.
+    pub client_config: PathBuf,
+    /// The client's file of host keys. It has this one's.
+    pub known_hosts: PathBuf,
+    _daemon: Daemon,
+}
+
+impl Sshd {
+    pub async fn start(world: &World) -> Option<Self> {
+        let keygen = peers::or_skip(which::which("ssh-keygen").ok(), "ssh-keygen")?;
+        let (dir, address) = (world.directory("ssh"), world.address());
+        for key in ["host", "user"] {
+            let mut keygen = Command::new(&keygen);
+            keygen.args(["-q", "-t", "ed25519", "-N", "", "-f"]).arg(dir.join(key));
+            assert!(keygen.status().unwrap().success());
+        }
+        if Uid::effective().is_root() {
+            // Its service would make this.
+            fs::create_dir_all("/run/sshd").unwrap();
+        }
+        let (at, tmp) = (dir.display(), world.directory("tmp"));
+        let server = format!(
+            "ListenAddress {address}\nHostKey {at}/host\nAuthorizedKeysFile {at}/user.pub\n\
+             PidFile none\nStrictModes no\nUsePAM no\nPasswordAuthentication no\nPermitUserRC no\n\
+             KexAlgorithms curve25519-sha256\nSetEnv TMPDIR={} HOME={at}\n",
+            tmp.display()
+        );
+        let (ip, port) = (address.ip(), address.port());
+        let client = format!(
+            "Host runners\n HostName {ip}\n Port {port}\n IdentityFile {at}/user\n \
+             IdentitiesOnly yes\n UserKnownHostsFile {at}/known_hosts\n GlobalKnownHostsFile none\n \
+             Ciphers aes128-gcm@openssh.com\n StrictHostKeyChecking no\n"
+        );
+        let known = format!("[{ip}]:{port} {}", fs::read_to_string(dir.join("host.pub")).unwrap());
+        let files = [("server", server), ("client", client), ("known_hosts", known)];
+        let [config, client_config, known_hosts] = files.map(|(name, text)| {
+            fs::write(dir.join(name), text).unwrap();
+            dir.join(name)
+        });
+        let arguments = ["-D", "-e", "-f", config.to_str().unwrap()];
+        let daemon = Daemon::start("sshd", &arguments, &[], address).await?;
+        Some(Self { client_config, known_hosts, _daemon: daemon })
+    }
+}
+
+fn unshare() -> Command {
+    let mut unshare = Command::new("unshare");
+    unshare.args(["--map-current-user", "--pid", "--mount-proc", "--kill-child"]);
+    unshare
+}
+
+/// `None` is a reported skip.
+pub fn can_confine() -> Option<()> {
+    let works = unshare().arg("true").output().is_ok_and(|output| output.status.success());
+    peers::or_skip(works.then_some(()), "unshare, and the right to make a pid namespace")
+}
+
+/// Gives a command a pid namespace of its own, as a container has. Killing it ends all in there.
+pub fn confine(command: &mut Command) {
+    let mut outer = unshare();
+    outer.arg(command.get_program()).args(command.get_args()).env_clear();
+    if let Some(dir) = command.get_current_dir() {
+        outer.current_dir(dir);
+    }
+    outer.envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    *command = outer;
+}
+
 /// Starts a server in a pid namespace of its own, from which no other server's Runner can be seen
 /// or signalled, as on another machine. It is not behind the load balancer.
 pub async fn serve_elsewhere(world: &World) -> Option<Server> {
-    let unshare = || {
-        let mut unshare = Command::new("unshare");
-        unshare.args(["--map-current-user", "--pid", "--mount-proc", "--kill-child"]);
-        unshare
-    };
-    let works = unshare().arg("true").output().is_ok_and(|output| output.status.success());
-    peers::or_skip(works.then_some(()), "unshare, and the right to make a pid namespace")?;
-    let server = world.spawn(|serve| {
-        let mut outer = unshare();
-        outer.arg(serve.get_program()).args(serve.get_args());
-        outer.current_dir(serve.get_current_dir().unwrap()).env_clear();
-        outer.envs(serve.get_envs().filter_map(|(name, value)| Some((name, value?))));
-        *serve = outer;
-    });
+    can_confine()?;
+    let server = world.spawn(confine);
     server.ready().await;
     Some(server)
 }

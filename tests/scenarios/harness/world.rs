@@ -113,7 +113,7 @@ impl World {
         let (state, workspace) = (world.directory("runners"), world.directory("workspace"));
         let url = world.tools.url();
         world.configure(&format!(
-            "environments.local.state_dir = {state:?}
+            "environments.local = {{ state_dir = {state:?}, container = false }}
              agents.agent = {{ workspace = {workspace:?}, tools = ['charge', 'upsert', 'lookup'] }}
              tools.charge = {{ url = '{url}', effect = 'once', timeout = '5m' }}
              tools.upsert = {{ url = '{url}', effect = 'idempotent', timeout = '5m' }}
@@ -238,7 +238,10 @@ impl World {
         let (runner, agent) = (find("pid"), find("agent_pid"));
         assert!(self.runners().contains(&runner), "{runner:?} is no Runner");
         match self.runner {
-            Runner::BuiltIn => assert_eq!(agent, runner),
+            // Any agent but the scripted one has a keeper between itself and the Runner.
+            Runner::BuiltIn => assert!(
+                [Some(agent), agent.parent().and_then(Process::parent)].contains(&Some(runner))
+            ),
             Runner::Paperclip => assert_eq!(agent.parent(), Some(runner)),
         }
         Cast { runner, agent, provider_session: run["runner"]["provider_session"].clone() }

@@ -41,6 +41,7 @@ impl Machine {
     fn on_control(&mut self, control: Control) {
         match control {
             Control::Steer { text } => self.steer(text),
+            Control::Goal(change) => self.change_goal(change),
             Control::Answer { decision, answer } => self.on_answer(decision, answer),
             Control::Resolve { action, hold_since } => self.resolve(action, hold_since),
         }
@@ -53,7 +54,7 @@ impl Machine {
         } else if waiting >= MAX_WAITING_STEERS {
             "too many were waiting for the Runner"
         } else {
-            self.command(CommandType::TurnSteer, &Prompt { text: text.clone() });
+            self.command(CommandType::TurnSteer, &Prompt { text: text.clone(), turn_id: None });
             return self.log(Mark::Steer { text });
         };
         self.log(Mark::Notice { message: format!("A steer was not delivered: {reason}.") });
@@ -98,6 +99,7 @@ impl Machine {
         } else if first {
             self.core.hold = None;
             self.withdraw_requests();
+            self.halt_goal();
             self.command(CommandType::TurnInterrupt, &json!({}));
         }
     }

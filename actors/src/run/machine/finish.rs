@@ -84,16 +84,21 @@ impl Machine {
             return;
         }
         let patience = if runner.dismissed && !forced { EXIT_PATIENCE } else { Duration::ZERO };
-        let (place, process) = (runner.place.clone(), runner.process);
-        let out_of_reach = place.host != self.here.host && !runner.dismissed;
+        let (place, process, dismissed) = (runner.place.clone(), runner.process, runner.dismissed);
+        let out_of_reach = !dismissed && !self.reaches(&place);
         let revoked = forced && self.revoke_runner();
         // One elsewhere can only be told when it dials, or be left to run out of grace.
-        if out_of_reach && !revoked || self.pending.termination_failed && self.link.is_none() {
+        if out_of_reach && !revoked || self.pauses_termination() {
             return;
         }
         if !std::mem::replace(&mut self.pending.asking_environment, true) {
             self.effects.push(Effect::Terminate { place, process, patience });
         }
+    }
+
+    /// A remote environment can fail at once, so it gets a pause even while its Runner is connected.
+    pub(super) fn pauses_termination(&self) -> bool {
+        self.pending.termination_failed && (self.link.is_none() || self.environment().is_remote())
     }
 
     /// Tells a connected Runner to exit for good, and says whether there was one to tell.

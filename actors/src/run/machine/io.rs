@@ -11,7 +11,7 @@ use holdover_storage::{CallId, RunId, Stop};
 use jiff::Timestamp;
 
 use crate::decision::Control;
-use crate::environment::{Launch, Place, Presence, Process};
+use crate::environment::{Fault, Launch, Place, Presence, Process};
 use crate::log::Entry;
 use crate::run::source::Source;
 use crate::run::state::PendingCall;
@@ -44,7 +44,7 @@ pub enum Input {
     Successor(Option<Successor>),
     Presence {
         place: Place,
-        presence: Presence,
+        presence: Result<Presence, Fault>,
     },
     Call {
         call: CallId,
@@ -117,6 +117,8 @@ pub enum Effect {
         pending: PendingCall,
         new: bool,
     },
+    /// The call is settled as withdrawn, unless it may have been sent.
+    Withdraw(CallId),
     /// Attempts that were sent still run to their receipts.
     CancelCalls,
     EnforceCompanyBudget,

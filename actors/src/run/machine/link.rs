@@ -55,6 +55,7 @@ impl Machine {
         if self.core.hold_code() == Some(HoldCode::RunnerUnreachable) {
             self.core.hold = None;
         }
+        self.forget_fault();
         let Some(runner) = &mut self.core.runner else { return };
         runner.away_since = None;
 
@@ -84,6 +85,7 @@ impl Machine {
             connection_lease_revocation_epoch: lease.revocation_epoch,
             connection_lease_renewal_version: Some(1),
             warm_transition_version: Some(1),
+            max_frame_bytes: Some(self.spec.limits().frame_bytes),
             warm_transition: receipt.cloned(),
             warm_transition_phase: receipt.map(|_| "activated".into()),
             ..Welcome::default()
@@ -91,6 +93,7 @@ impl Machine {
         let inbound = Inbound::new(!self.spec.agent.keep_deltas);
         self.link = Some(Link { id, inbound, mode, sent: 0, ack_soon: false });
         self.pending.probes = 0;
+        self.pending.rejoined_at = (self.core.phase == Phase::Turn).then_some(self.now);
         self.send(ToRunner::Welcome(Box::new(welcome)));
         if mode == Mode::Open {
             self.send(ToRunner::Ping);
@@ -145,7 +148,11 @@ impl Machine {
             CommandType::SessionSnapshot => self.on_snapshot(result),
             CommandType::RunAttach => self.on_attach_result(&command, result),
             CommandType::RunnerSuspend => self.on_suspended(result),
-            _ => self.on_turn_result(result),
+            kind if kind.is_about_goal() => self.on_goal_result(result),
+            _ => {
+                self.note_delivery(&command, result);
+                self.on_turn_result(result);
+            }
         }
     }
 

@@ -12,8 +12,10 @@ mod commit;
 mod controls;
 mod events;
 mod finish;
+mod goal;
 mod import;
 mod io;
+mod launch;
 mod link;
 mod parts;
 mod presence;
@@ -21,13 +23,14 @@ mod start;
 #[cfg(test)]
 mod tests;
 mod timers;
+mod unheard;
 mod view;
 mod warm;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use holdover_config::{Budget, Timing};
+use holdover_config::{Budget, Network, Timing};
 use holdover_protocol::command::{Command, CommandType};
 use holdover_storage::{CallId, Cursors, Fence, Lineage, RunId, Status, Summary};
 use jiff::Timestamp;
@@ -43,7 +46,7 @@ use self::timers::{Timer, Timers};
 pub use self::view::PAUSE_REMEDY;
 use super::spec::Spec;
 use super::state::{Core, Messages, Part, Phase, State};
-use crate::environment::Host;
+use crate::environment::{Fault, Host};
 use crate::hold::{Action, Reason};
 use crate::log::{self, Body, Entry, Mark};
 
@@ -54,6 +57,7 @@ pub struct Surroundings {
     pub timing: Timing,
     /// Where Runners reach any server.
     pub public_url: Url,
+    pub network: Network,
 }
 
 /// A checkpoint, opened.
@@ -107,12 +111,22 @@ struct Pending {
     reading: bool,
     /// A launch, a probe or a termination.
     asking_environment: bool,
-    /// The environment has been asked at least once about this Runner.
+    /// What is being asked is a launch.
+    launching: bool,
+    /// The environment has been asked to launch this Runner, and need not be asked again.
     launch_confirmed: bool,
+    /// This owner has planned the Runner, and has not tried to launch it.
+    launch_untried: bool,
+    /// The environment has proved that the Runner on record is gone, so another may follow.
+    removed: bool,
+    /// Why the environment did not answer when it was last asked.
+    fault: Option<Fault>,
     probes: u32,
     snapshots: u32,
     quiet_snapshots: u32,
     calls: BTreeMap<CallId, calls::Progress>,
+    /// When a Runner last returned in mid-turn.
+    rejoined_at: Option<Timestamp>,
     closing: bool,
     /// From the claim until the Runner has replayed what it had.
     replay_awaited_since: Option<Timestamp>,
@@ -171,9 +185,7 @@ impl Machine {
             Input::Release => self.pending.leaving = true,
         }
         self.advance();
-        // A successor on another machine could not finish a launch that is half done.
-        let launching = self.core.phase == Phase::Starting && self.pending.asking_environment;
-        self.pending.releasing = self.pending.leaving && !launching;
+        self.pending.releasing = self.pending.leaving && !self.must_finish_launch();
         self.refresh_view();
         self.end_step(from_runner);
     }
@@ -211,6 +223,7 @@ impl Machine {
                 Timer::Away => self.note_absence(),
                 Timer::Grace => self.on_grace_over(),
                 Timer::Start => self.on_start_overdue(),
+                Timer::Preparation => self.on_preparation_overdue(),
                 Timer::Snapshot => self.ask_if_quiet(),
                 Timer::Stop => self.on_stop_overdue(),
                 Timer::Duration => self.stop_for_budget("max_duration"),

@@ -2,40 +2,98 @@
 
 use holdover_storage::Status;
 
+use super::timers::Timer;
 use super::{Effect, Machine};
-use crate::environment::{Place, Presence};
+use crate::environment::{Fault, Place, Presence};
 use crate::hold::{Action, HoldCode, Reason};
 use crate::run::result::{Failure, FailureCode};
 use crate::run::state::Phase;
 
+/// How often a remote environment is asked to clear up after a Runner that has agreed to exit.
+const CLEARING_PROBES: u32 = 5;
+
 impl Machine {
     pub(super) fn probe(&mut self) {
         self.pending.probes = self.pending.probes.saturating_add(1);
-        if matches!(self.core.phase, Phase::Retiring { .. }) {
+        let Some(runner) = &self.core.runner else { return };
+        let unlaunched = self.core.phase == Phase::Starting
+            && runner.process.is_none()
+            && runner.ticket.is_some();
+        if self.is_ending_runner() {
             self.pending.termination_failed = false;
-        } else if let Some(runner) = &self.core.runner {
+        } else if unlaunched && self.pending.fault.is_some() {
+            self.pending.launch_confirmed = false;
+        } else {
             self.effects
                 .push(Effect::Probe { place: runner.place.clone(), process: runner.process });
             self.pending.asking_environment = true;
         }
     }
 
-    pub(super) fn on_presence(&mut self, place: &Place, presence: Presence) {
+    fn is_ending_runner(&self) -> bool {
+        match self.core.phase {
+            Phase::Retiring { .. } => true,
+            Phase::Ready => self.environment().is_remote(),
+            _ => false,
+        }
+    }
+
+    pub(super) fn on_presence(&mut self, place: &Place, answer: Result<Presence, Fault>) {
         self.pending.asking_environment = false;
-        self.pending.termination_failed = matches!(self.core.phase, Phase::Retiring { .. })
-            && matches!(presence, Presence::Alive(_) | Presence::Unknown);
+        let launched = std::mem::take(&mut self.pending.launching);
+        let remote = self.environment().is_remote();
+        let may_live = matches!(
+            answer,
+            Ok(Presence::Alive(_) | Presence::Running | Presence::Unknown) | Err(_)
+        );
+        self.pending.termination_failed = self.is_ending_runner() && may_live;
+        let presence = match answer {
+            Ok(_) if self.pending.termination_failed && self.core.phase == Phase::Ready => {
+                self.pending.fault =
+                    Some(Fault::new("it has no proof that the last Runner has ended"));
+                Presence::Unknown
+            }
+            Ok(presence) => {
+                self.forget_fault();
+                presence
+            }
+            Err(fault) => {
+                self.pending.fault = Some(fault);
+                Presence::Unknown
+            }
+        };
         let Some(runner) = self.core.runner.as_mut().filter(|runner| runner.place == *place) else {
             return;
         };
+        if launched && remote && self.pending.fault.is_none() && runner.lease.is_none() {
+            // The time that the launch took is not held against the Runner.
+            runner.away_since = Some(self.now);
+            self.timers.set(Timer::Start, None);
+        }
+        let has_tried = !remote || self.pending.probes >= CLEARING_PROBES;
         match presence {
             Presence::Alive(process) => runner.process = Some(process),
-            Presence::Removed => self.forget_runner(),
-            // Nothing more can be learnt of a Runner elsewhere than that it was told to go.
-            Presence::Unknown if runner.dismissed => self.forget_runner(),
-            Presence::Unknown => {}
+            Presence::Removed => {
+                self.pending.removed = true;
+                self.forget_runner();
+            }
+            // Nothing more can be learnt of a Runner out of sight than that it was told to go.
+            Presence::Unknown if runner.dismissed && has_tried => self.forget_runner(),
+            Presence::Running | Presence::Unknown => {}
             // Its last frames may still be in the socket.
-            Presence::Exited { .. } if self.link.is_some() => {}
+            Presence::Exited { .. } | Presence::Absent if self.link.is_some() => {}
             Presence::Exited { diagnostics } => self.on_exit(&diagnostics),
+            // It has connected, so its launch is long over.
+            Presence::Absent if runner.lease.is_some() => self.on_exit(""),
+            Presence::Absent => {}
+        }
+    }
+
+    pub(super) fn forget_fault(&mut self) {
+        self.pending.fault = None;
+        if self.core.hold_code() == Some(HoldCode::EnvironmentUnreachable) {
+            self.core.hold = None;
+            self.core.runner.iter_mut().for_each(|runner| runner.away_since = None);
         }
     }
 
@@ -75,10 +133,13 @@ impl Machine {
             (runner.dismissed, runner.away_since) = (true, None);
             return;
         }
-        let message = format!(
+        let mut message = format!(
             "The Runner on {host} has been away for longer than its grace, and there is no proof \
              that it has exited."
         );
+        if let Some(fault) = &self.pending.fault {
+            message += &format!(" Its environment cannot be asked: {fault}");
+        }
         self.hold(Reason::new(HoldCode::RunnerUnreachable, message), &[Action::Retry]);
     }
 

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use holdover_protocol::command::CommandType;
 use jiff::Timestamp;
 
 use super::Machine;
@@ -25,6 +26,8 @@ pub(super) enum Timer {
     Grace,
     /// A launch or a warm handoff is taking too long.
     Start,
+    /// The session's `prepare` command is.
+    Preparation,
     /// Ask again whether the agent is quiet.
     Snapshot,
     Stop,
@@ -89,16 +92,28 @@ impl Machine {
         let starting = match phase {
             Phase::Starting | Phase::Settling | Phase::Quiescing | Phase::Attaching { .. } => true,
             Phase::Opened => !self.takes_commands(),
+            Phase::Ready => self.pending.fault.is_some(),
             _ => false,
         };
         let quieting = matches!(phase, Phase::Settling | Phase::Quiescing)
             && self.parts.commands().next().is_none();
-        let probe = Duration::from_millis(50 << self.pending.probes.min(6));
+        let preparing = *phase == Phase::Starting
+            && self.spec.agent.prepare.is_some()
+            && core.conversation.is_none()
+            && self.parts.commands().any(|command| command.kind == CommandType::RunPrepare)
+            && core.runner.as_ref().is_some_and(|runner| runner.lease.is_some());
+        // A remote probe costs a login, and at a takeover most Runners are back before it is due.
+        let probe = Duration::from_millis(match self.environment().is_remote() {
+            true => 500 << self.pending.probes.min(5),
+            false => 50 << self.pending.probes.min(6),
+        });
+        let probing = absent.is_some() || self.pauses_termination();
         let timing = self.here.timing;
         for (timer, wanted, delay) in [
-            (Timer::Probe, absent.is_some() && !self.pending.asking_environment, probe),
+            (Timer::Probe, probing && !self.pending.asking_environment, probe),
             (Timer::Away, absent.is_some() && away.is_none(), AWAY_AFTER),
-            (Timer::Start, starting && unheld, timing.start_timeout),
+            (Timer::Start, starting && unheld && !preparing, timing.start_timeout),
+            (Timer::Preparation, preparing && unheld, self.spec.agent.prepare_timeout),
             (Timer::Snapshot, quieting, self.snapshot_pause()),
             (
                 Timer::Undelivered,

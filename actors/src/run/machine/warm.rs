@@ -46,9 +46,13 @@ impl Machine {
             return;
         };
         let old = runner.identity.clone();
+        let identity = identity(run, old.runner_instance_id, old.normalized_session_id);
+        if self.spec.is_under_acpx() {
+            authority.provider = self.spec.prepare(None, &identity, &runner.place.home()).provider;
+        }
         authority.paperclip_next_authority = Some(NextAuthority {
-            identity: identity(run, old.runner_instance_id, old.normalized_session_id),
-            connection: json!({ "mode": "connect", "connectUrl": self.connect_url(run) }),
+            identity,
+            connection: self.endpoint(runner, run).to_connection(),
         });
         self.command(CommandType::RunAttach, &authority);
         self.core.phase = Phase::Attaching { target: run };

@@ -12,7 +12,7 @@ use holdover_protocol::message::{FromRunner, Pong, ToRunner};
 use holdover_storage::{Generation, ServerId, SessionId, Stop};
 use serde_json::{Value, json};
 
-use crate::environment::{Presence, Process};
+use crate::environment::{Fault, Presence, Process};
 use crate::run::later;
 use crate::run::machine::*;
 use crate::run::state::Admission;
@@ -34,7 +34,9 @@ pub struct Bench {
 
 impl Bench {
     pub fn admitted(agent: &str) -> Self {
-        let file = format!("[tools.pay]\nurl = 'http://t/'\n[agents.a]\nscripted = true\n{agent}");
+        let file = format!(
+            "environments.ssh = {{ destination = 'd', state_dir = '/s' }}\n[tools.pay]\nurl = 'http://t/'\n[agents.a]\nscripted = true\n{agent}"
+        );
         let config = Config::parse(&file, "/c.toml".as_ref(), &|_| None).unwrap();
         let (name, agent) = config.agents.into_iter().next().unwrap();
         let spec = Spec {
@@ -60,8 +62,9 @@ impl Bench {
             summary: Summary::default(),
         };
         let here = Arc::new(Surroundings {
-            host: Host { name: "here".into(), scope: "here".into() },
+            host: Host { name: "here".into(), scope: "here".into(), container: false },
             timing: config.timing,
+            network: config.network,
             public_url: "http://balancer/".parse().unwrap(),
         });
         let now = Timestamp::constant(1_800_000_000, 0);
@@ -124,18 +127,26 @@ impl Bench {
 
     /// Lets time pass, and answers each probe with `presence`.
     pub fn wait(&mut self, seconds: u64, presence: &Presence) {
+        self.wait_with(seconds, &Ok(presence.clone()));
+    }
+
+    pub fn wait_with(&mut self, seconds: u64, answer: &Result<Presence, Fault>) {
         let until = later(self.now, Duration::from_secs(seconds));
         while let Some(deadline) = self.machine.deadline().filter(|deadline| *deadline <= until) {
             self.now = self.now.max(deadline);
             self.input(Input::Tick);
             if self.machine.pending.asking_environment {
-                self.presence(presence.clone());
+                self.answer(answer.clone());
             }
         }
         self.now = until;
     }
 
     pub fn presence(&mut self, presence: Presence) {
+        self.answer(Ok(presence));
+    }
+
+    pub fn answer(&mut self, presence: Result<Presence, Fault>) {
         let place = self.machine.core.runner.as_ref().unwrap().place.clone();
         self.input(Input::Presence { place, presence });
     }

@@ -1,5 +1,6 @@
 mod bench;
 mod follow_up;
+mod remote;
 
 use holdover_protocol::command::CommandType;
 use holdover_storage::Status;

@@ -1,0 +1,143 @@
+//! Tasks that the operator's own commands launch, probe and stop.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use holdover_config::Secret;
+use holdover_config::environment::External;
+use tokio::sync::Semaphore;
+use tokio::time::Instant;
+
+use super::command::{self, Output};
+use super::request::Request;
+use super::{
+    DIAGNOSTIC_BYTES, Driver, Fault, LOG_BYTES, Launch, MayStart, Place, Presence, Process, Swept,
+    tail,
+};
+use crate::backoff::Backoff;
+
+const LIMIT: Duration = Duration::from_secs(60);
+/// Launches count apart, so that slow ones hold up no Stop.
+const MAX_COMMANDS: usize = 16;
+/// A shorter value is more likely a setting than a secret, and hiding it would garble the text.
+const SHORTEST_SECRET: usize = 8;
+
+pub(super) struct Commands {
+    settings: External,
+    state_dir: PathBuf,
+    launches: Semaphore,
+    others: Semaphore,
+}
+
+impl Commands {
+    pub fn new(settings: External, state_dir: PathBuf) -> Self {
+        let [launches, others] = [MAX_COMMANDS; 2].map(Semaphore::new);
+        Self { settings, state_dir, launches, others }
+    }
+
+    fn command(&self, words: &[String], place: &Place) -> tokio::process::Command {
+        let mut command = command::program(words.first().map_or("", String::as_str));
+        command
+            .args(words.iter().skip(1))
+            .envs(self.settings.env.iter().map(|(name, value)| (name, value.expose())))
+            .env("HOLDOVER_RUNNER", format!("holdover-{}-{}", place.session(), place.label()))
+            .env("HOLDOVER_STATE_DIR", &self.state_dir)
+            .env("HOLDOVER_SESSION", place.session())
+            .env("HOLDOVER_SESSION_DIR", &place.session_dir)
+            .env("HOLDOVER_LOG", place.log());
+        command
+    }
+
+    async fn run(&self, words: &[String], place: &Place) -> Result<Output, Fault> {
+        let _turn = self.others.acquire().await;
+        let mut output = command::run(self.command(words, place), &[], LIMIT).await?;
+        output.stderr = redact(output.stderr, self.settings.env.values().map(Secret::expose));
+        Ok(output)
+    }
+
+    async fn submit(&self, launch: &Launch, may_start: MayStart) -> Result<(), Fault> {
+        let request = Request::Launch(Box::new(launch.clone()));
+        let request = serde_json::to_vec(&request).map_err(Fault::new)?;
+        let mut command = self.command(&self.settings.launch, &launch.place);
+        command.env("HOLDOVER_WORKSPACE", &launch.workspace);
+        let _turn = self.launches.acquire().await;
+        if !may_start() {
+            return Err(Fault::new("this server has lost the run"));
+        }
+        let mut output = command::run(command, &request, self.settings.launch_timeout).await?;
+        let secrets = launch.env.values().chain(self.settings.env.values()).map(Secret::expose);
+        output.stderr = redact(output.stderr, secrets.chain([launch.ticket.expose()]));
+        output.success("the launch command").map(drop)
+    }
+}
+
+/// A script that traces itself prints what it is given, as it is or inside the request's JSON.
+fn redact<'a>(text: String, secrets: impl Iterator<Item = &'a str>) -> String {
+    secrets.filter(|secret| secret.len() >= SHORTEST_SECRET).fold(text, |text, secret| {
+        let json = serde_json::Value::from(secret).to_string();
+        text.replace(secret, "[redacted]").replace(&json, "[redacted]")
+    })
+}
+
+#[async_trait]
+impl Driver for Commands {
+    /// The command need not be idempotent, so it is run at most once for each Runner.
+    async fn launch(&self, launch: Launch, may_start: MayStart) -> Result<Presence, Fault> {
+        if launch.repeated {
+            return self.verify(&launch.place, None).await;
+        }
+        let Err(failure) = self.submit(&launch, may_start).await else {
+            return Ok(Presence::Running);
+        };
+        // It may have got far enough.
+        match self.verify(&launch.place, None).await {
+            Ok(Presence::Running) => Ok(Presence::Running),
+            Ok(_) => Ok(Presence::Exited { diagnostics: format!("It was not started: {failure}") }),
+            Err(_) => Err(failure),
+        }
+    }
+
+    async fn verify(&self, place: &Place, _: Option<Process>) -> Result<Presence, Fault> {
+        let said = self.run(&self.settings.probe, place).await?.success("the probe command")?;
+        let (word, rest) = said.trim().split_once('\n').unwrap_or((said.trim(), ""));
+        match word.trim_end() {
+            "running" => Ok(Presence::Running),
+            "exited" => Ok(Presence::Exited { diagnostics: tail(rest, DIAGNOSTIC_BYTES).into() }),
+            "absent" => Ok(Presence::Absent),
+            _ => Err(Fault::new("the probe command printed none of running, exited and absent")),
+        }
+    }
+
+    async fn terminate(
+        &self,
+        place: &Place,
+        _: Option<Process>,
+        patience: Duration,
+    ) -> Result<Presence, Fault> {
+        let (deadline, mut backoff) = (Instant::now() + patience, Backoff::millis(200, 2000));
+        while Instant::now() < deadline && self.verify(place, None).await? == Presence::Running {
+            backoff.wait().await;
+        }
+        self.run(&self.settings.stop, place).await?.success("the stop command")?;
+        // That a stop was accepted is no proof.
+        Ok(match self.verify(place, None).await? {
+            Presence::Running => Presence::Running,
+            _ => Presence::Removed,
+        })
+    }
+
+    async fn log(&self, place: &Place) -> Result<Option<String>, Fault> {
+        let Some(words) = &self.settings.log else { return Ok(None) };
+        let text = self.run(words, place).await?.success("the log command")?;
+        Ok(Some(tail(&text, LOG_BYTES).into()))
+    }
+
+    async fn sweep(&self, place: &Place, dry_run: bool) -> Result<Swept, Fault> {
+        let Some(words) = &self.settings.prune else { return Ok(Swept::Absent) };
+        if !dry_run {
+            self.run(words, place).await?.success("the prune command")?;
+        }
+        Ok(Swept::Removed)
+    }
+}

@@ -1,0 +1,125 @@
+//! Carrying requests to a machine that has only a shell, by copying `holdover` there first.
+//!
+//! A copy is named by its digest, and gets that name only once it is whole. So no file that a
+//! Runner was started from is ever written to.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use sha2::{Digest, Sha256};
+use tokio::sync::Mutex;
+
+use super::command::Output;
+use super::{Courier, Fault};
+
+/// The exit status with which [`ASK`] says that there is no copy yet.
+const MISSING: i32 = 97;
+// Each script is one line, which any login shell passes on. `$1` is a directory and `$2` a digest.
+const ASK: &str = r#"p="$1/holdover-$2"; [ -x "$p" ] || exit 97; touch -c "$p"; exec "$p" site"#;
+const STAGE: &str = concat!(
+    r#"set -e; mkdir -p "$1"; cd "$1"; part=$(mktemp part-XXXXXXXX); trap 'rm -f "$part"' EXIT; "#,
+    r#"cat >"$part"; sum=$(sha256sum <"$part"); "#,
+    r#"[ "${sum%% *}" = "$2" ] || { echo "the copy does not match its digest" >&2; exit 1; }; "#,
+    r#"chmod 500 "$part"; [ -x "holdover-$2" ] || mv -f "$part" "holdover-$2"; "#,
+    r#"find . -type f \( -name 'holdover-*' -o -name 'part-*' \) -mtime +30 -exec rm -f {} +"#,
+);
+const ASK_LIMIT: Duration = Duration::from_secs(60);
+const STAGE_LIMIT: Duration = Duration::from_secs(600);
+
+#[async_trait]
+pub(crate) trait Shell: Send + Sync {
+    /// Runs a command line on the machine. `stdin` holds secrets, or a whole program.
+    async fn run(&self, line: &str, stdin: &[u8], limit: Duration) -> Result<Output, Fault>;
+}
+
+/// A `holdover` on the server's disk.
+pub(crate) struct Program {
+    path: Option<PathBuf>,
+    digest: Mutex<Option<String>>,
+}
+
+impl Program {
+    pub fn new(path: Option<PathBuf>) -> Arc<Self> {
+        Arc::new(Self { path, digest: Mutex::default() })
+    }
+
+    async fn digest(&self) -> Result<String, Fault> {
+        let mut digest = self.digest.lock().await;
+        match &*digest {
+            Some(known) => Ok(known.clone()),
+            None => Ok(digest.insert(self.read().await?.1).clone()),
+        }
+    }
+
+    async fn read(&self) -> Result<(Vec<u8>, String), Fault> {
+        let unset =
+            "this server is no `holdover` program itself, so the environment needs `program`";
+        let path = self.path.clone().ok_or_else(|| Fault::new(unset))?;
+        let read = move || {
+            let bytes = std::fs::read(&path)
+                .map_err(|error| Fault::new(format!("cannot read {}: {error}", path.display())))?;
+            let digest = const_hex::encode(Sha256::digest(&bytes));
+            Ok((bytes, digest))
+        };
+        tokio::task::spawn_blocking(read).await.map_err(Fault::new)?
+    }
+}
+
+pub(crate) struct Staged<S> {
+    shell: S,
+    program: Arc<Program>,
+    dir: PathBuf,
+    /// Runs that start together wait for one copy.
+    copying: Mutex<()>,
+}
+
+impl<S: Shell> Staged<S> {
+    pub fn new(shell: S, program: Arc<Program>, state_dir: &Path) -> Self {
+        Self { shell, program, dir: state_dir.join("bin"), copying: Mutex::default() }
+    }
+
+    async fn script(
+        &self,
+        script: &str,
+        digest: &str,
+        stdin: &[u8],
+        limit: Duration,
+    ) -> Result<Output, Fault> {
+        let words = ["sh", "-c", script, "holdover", &self.dir.to_string_lossy(), digest];
+        self.shell.run(&shlex::try_join(words).map_err(Fault::new)?, stdin, limit).await
+    }
+
+    async fn ask(&self, request: &[u8]) -> Result<Output, Fault> {
+        self.script(ASK, &self.program.digest().await?, request, ASK_LIMIT).await
+    }
+
+    async fn stage(&self) -> Result<(), Fault> {
+        // The file may have been replaced since it was last read.
+        let (bytes, digest) = self.program.read().await?;
+        self.script(STAGE, &digest, &bytes, STAGE_LIMIT).await?.success("copying holdover")?;
+        *self.program.digest.lock().await = Some(digest);
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl<S: Shell> Courier for Staged<S> {
+    async fn carry(&self, request: &[u8]) -> Result<Vec<u8>, Fault> {
+        let mut output = self.ask(request).await?;
+        if output.code == Some(MISSING) {
+            match self.copying.try_lock() {
+                Ok(_alone) => self.stage().await?,
+                Err(_) => drop(self.copying.lock().await),
+            }
+            output = self.ask(request).await?;
+        }
+        if output.code == Some(MISSING) {
+            return Err(Fault::new(format!("{} has no holdover that runs", self.dir.display())));
+        }
+        // A login script may print before it.
+        let stdout = output.success("holdover site")?;
+        Ok(stdout.lines().last().unwrap_or_default().into())
+    }
+}
