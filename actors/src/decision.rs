@@ -8,16 +8,18 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::goal::GoalChange;
 use crate::hold::Action;
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(tag = "kind", rename_all = "snake_case")]
+#[schemars(rename = "DecisionRequest")]
 pub enum Request {
     Approval { tool: String, input: Value },
     Question { questions: Vec<Question> },
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Question {
     pub id: String,
     pub prompt: String,
@@ -40,7 +42,7 @@ impl From<&question::Question> for Question {
 }
 
 /// `approve` for an approval, `answers` for a question.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Answer {
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -51,7 +53,7 @@ pub struct Answer {
     pub answers: BTreeMap<String, Reply>,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Reply {
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -129,6 +131,7 @@ pub enum Control {
         decision: DecisionId,
         answer: Answer,
     },
+    Goal(GoalChange),
     /// `hold_since` ties it to the hold that the operator saw.
     Resolve {
         action: Action,

@@ -10,6 +10,9 @@ pub const FINISH_TOOL: &str = "paperclip_finish";
 /// The tool with which an agent reports that it cannot go on.
 pub const BLOCK_TOOL: &str = "paperclip_block";
 
+/// The `code` in the error of an abandoned call that was never made.
+pub const WITHDRAWN: &str = "call_withdrawn";
+
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Operation {

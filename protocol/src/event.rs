@@ -5,9 +5,11 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use crate::ProtocolError;
+use crate::acp::Aside;
 use crate::canonical::content_digest;
 use crate::error::parse;
-use crate::question::Question;
+use crate::goal::GoalReport;
+use crate::question::{Permission, Question};
 
 /// An event without the ids of its run, which the codec adds and checks.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -33,10 +35,17 @@ impl Event {
         let json = self.payload.get();
         Ok(match self.event_type.as_str() {
             "item.delta" => Item::agent_text(json)?.map_or(Body::Progress, Body::Delta),
-            "item.completed" => Item::agent_text(json)?.map_or(Body::Progress, Body::Message),
+            "item.completed" => match Item::agent_text(json)? {
+                Some(message) => Body::Message(message),
+                None => parse("item", json).map_or(Body::Progress, Body::Aside),
+            },
             "item.started" | "tool.execution.started" => Body::Progress,
             "semantic_tool.input" => Body::ToolCall(ToolCall::parse(json)?),
             "runtime_request.created" => Body::Questions(Questions::parse(json)?),
+            "runtime_request.cancelled" => {
+                let payload: Value = parse("cancellation", json)?;
+                payload["requestId"].as_str().map_or(Body::Other, |id| Body::Abandoned(id.into()))
+            }
             "usage.reported" => Body::Usage(parse("usage report", json).ok()),
             "turn.started" => Body::TurnStarted,
             "turn.completed" => Body::TurnEnded(TurnEnd::Completed),
@@ -47,6 +56,10 @@ impl Event {
                 let reason = error["message"].as_str().or(error.as_str()).map(str::to_owned);
                 Body::TurnEnded(TurnEnd::Failed { reason })
             }
+            "session.goal.snapshot" | "session.goal.updated" | "session.goal.cleared" => {
+                parse("goal", json).map_or(Body::Other, Body::Goal)
+            }
+            "run.result.proposed" => parse("result", json).map_or(Body::Progress, Body::Proposal),
             "run.terminal" => Body::Terminal,
             _ => Body::Other,
         })
@@ -63,8 +76,14 @@ pub enum Body {
     Progress,
     ToolCall(ToolCall),
     Questions(Questions),
+    /// The agent has stopped waiting for the tool call or the questions with this id.
+    Abandoned(String),
+    Aside(Aside),
     /// `None` when the report cannot be read.
     Usage(Option<UsageReport>),
+    Goal(GoalReport),
+    /// A result: the agent's, or one that Paperclip's Runner has made up as the turn ends.
+    Proposal(Value),
     TurnStarted,
     TurnEnded(TurnEnd),
     /// The last event of a turn.
@@ -83,6 +102,9 @@ pub enum TurnEnd {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct AgentText {
     pub item_id: String,
+    /// ACPX has one item for a whole turn, and tells its messages apart by this. Its one
+    /// `item.completed` has none, and is the last of them.
+    pub part: Option<String>,
     pub text: String,
     /// Built-in Runner only: this `item.completed` is one piece of a long message, not the last.
     pub more: bool,
@@ -92,6 +114,7 @@ pub struct AgentText {
 #[serde(rename_all = "camelCase")]
 struct Item<'a> {
     item_id: Option<String>,
+    provider_item_id: Option<String>,
     #[serde(borrow)]
     kind: Option<&'a RawValue>,
     text: Option<String>,
@@ -105,6 +128,7 @@ impl Item<'_> {
         let from_agent = item.kind.is_some_and(|kind| kind.get() == r#""agentMessage""#);
         Ok(from_agent.then(|| AgentText {
             item_id: item.item_id.unwrap_or_default(),
+            part: item.provider_item_id,
             text: item.text.unwrap_or_default(),
             more: item.more,
         }))
@@ -134,6 +158,9 @@ impl ToolCall {
 pub struct Questions {
     pub request_id: String,
     pub questions: Vec<Question>,
+    /// What the one question is about, if it asks leave.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub permission: Option<Permission>,
 }
 
 impl Questions {
@@ -142,9 +169,10 @@ impl Questions {
         let request = &payload["request"];
         let request_id = request["requestId"].as_str().map(str::to_owned);
         let questions = Vec::deserialize(&request["input"]["questions"]).ok();
+        let permission = Permission::deserialize(&request["permission"]).ok();
         request_id
             .zip(questions)
-            .map(|(request_id, questions)| Self { request_id, questions })
+            .map(|(request_id, questions)| Self { request_id, questions, permission })
             .ok_or(ProtocolError::Malformed("question"))
     }
 }
@@ -170,4 +198,14 @@ pub struct Tokens {
     /// Zero when the provider reports no cost.
     #[serde(default)]
     pub provider_cost_usd: f64,
+}
+
+impl Tokens {
+    pub fn add(&mut self, more: Self) {
+        self.input_tokens = self.input_tokens.saturating_add(more.input_tokens);
+        self.output_tokens = self.output_tokens.saturating_add(more.output_tokens);
+        self.cache_read_tokens = self.cache_read_tokens.saturating_add(more.cache_read_tokens);
+        self.cache_write_tokens = self.cache_write_tokens.saturating_add(more.cache_write_tokens);
+        self.provider_cost_usd += more.provider_cost_usd;
+    }
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -25,7 +26,7 @@ pub enum AnswerMode {
     Text,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Choice {
     pub id: String,
     pub label: String,
@@ -55,6 +56,44 @@ pub struct Response {
     schema: String,
     /// By question id.
     pub answers: BTreeMap<String, Answer>,
+}
+
+/// Something that an agent asks leave to do. It travels as a question with two options, so that a
+/// controller which knows only questions can answer it.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Permission {
+    pub title: String,
+    pub details: Value,
+}
+
+impl Permission {
+    const QUESTION: &str = "permission";
+    const ALLOW: &str = "allow";
+    const DENY: &str = "deny";
+
+    pub fn question(&self) -> Question {
+        let options = [(Self::ALLOW, "Allow"), (Self::DENY, "Deny")];
+        Question {
+            id: Self::QUESTION.into(),
+            prompt: self.title.clone(),
+            answer_mode: AnswerMode::SingleSelect,
+            options: options
+                .map(|(id, label)| Choice { id: id.into(), label: label.into() })
+                .into(),
+            custom_answer: None,
+        }
+    }
+
+    pub fn response(granted: bool) -> Response {
+        let option = if granted { Self::ALLOW } else { Self::DENY };
+        let answer = Answer { selected_option_ids: vec![option.into()], ..Answer::default() };
+        Response::new([(Self::QUESTION.into(), answer)].into())
+    }
+
+    pub fn is_granted(response: &Response) -> bool {
+        let answer = response.answers.get(Self::QUESTION);
+        answer.is_some_and(|answer| answer.selected_option_ids == [Self::ALLOW])
+    }
 }
 
 impl Response {

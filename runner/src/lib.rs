@@ -3,15 +3,23 @@
 //! The protocol's decisions are made in [`holdover_protocol::runner`]. This crate gives that state
 //! machine a socket, a disk and an agent.
 
+mod acp;
 mod agent;
 mod driver;
 mod error;
 mod files;
+mod invocation;
+mod log;
 mod options;
+mod preparation;
+mod process;
+mod program;
 pub mod provider;
+mod redact;
 mod scripted;
 mod socket;
 mod store;
+mod way;
 
 use holdover_protocol::TICKET_VARIABLE;
 use holdover_protocol::credential::Token;
@@ -20,25 +28,51 @@ use tokio::signal::unix::{SignalKind, signal};
 
 pub use driver::Site;
 pub use error::Error;
+pub use invocation::Invocation;
 pub use options::Options;
+pub use program::main;
 
 use crate::agent::Agent;
 use crate::driver::Driver;
-use crate::provider::{Environment, Launcher};
+use crate::invocation::Role;
+use crate::provider::{Environment, Launcher, Premises};
 use crate::store::Store;
 
 /// Runs until a suspend, a shutdown, a revocation or SIGTERM, which are all `Ok`.
 ///
 /// It blocks its thread while it writes to disk, so give it a runtime of its own. For `wss`, the
 /// process must have installed a rustls crypto provider.
-pub async fn run(options: Options) -> Result<(), Error> {
+///
+/// Invoked as one of the Runner's helpers, it ends the process instead of returning.
+pub async fn run(invocation: Invocation) -> Result<(), Error> {
+    let status = match invocation.0 {
+        Role::Runner(options) => return supervise(*options).await,
+        Role::Keeper { runner, command } => process::keeper::keep(&runner, &command).await,
+        Role::Bridge { socket } => match acp::mcp::bridge(&socket).await {
+            Ok(()) => 0,
+            Err(error) => {
+                eprintln!("cannot pass tool calls to the Runner: {error}");
+                1
+            }
+        },
+    };
+    // A runtime that is dropped would wait for the read of standard input.
+    std::process::exit(status)
+}
+
+async fn supervise(options: Options) -> Result<(), Error> {
     let mut terminate = signal(SignalKind::terminate()).map_err(Error::Signal)?;
     let (ticket, environment) = split_ticket(std::env::vars_os().collect())?;
     let dir = options.state_dir.clone();
-    let config = options.into_config();
+    let session_dir = options.session_dir.clone().unwrap_or_else(|| dir.clone());
+    let (config, way) = options.into_parts().await?;
     let (store, durable) = Store::open(&dir, &config.identity)?;
-    let mut driver = Driver::new(config, &ticket, store, durable)?;
-    let mut agent = Agent::restore(driver.durable(), environment, Box::new(provider::launch))?;
+    let mut driver = Driver::new(config, way, &ticket, store, durable)?;
+    let mut agent = Agent::restore(
+        driver.durable(),
+        Premises { environment, session_dir },
+        Box::new(provider::launch),
+    )?;
     let ended = tokio::select! {
         biased;
         _ = terminate.recv() => Ok(()),
@@ -55,10 +89,10 @@ pub async fn run_embedded(
     site: impl Site,
     launcher: Launcher,
 ) -> Result<(), Error> {
-    let config = options.into_config();
+    let (config, way) = options.into_parts().await?;
     let durable = Durable::new(config.identity.clone());
-    let mut agent = Agent::restore(&durable, Environment::new(), launcher)?;
-    Driver::new(config, ticket, site, durable)?.run(&mut agent).await
+    let mut agent = Agent::restore(&durable, Premises::default(), launcher)?;
+    Driver::new(config, way, ticket, site, durable)?.run(&mut agent).await
 }
 
 /// What is left is all that a provider ever sees.

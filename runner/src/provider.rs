@@ -5,23 +5,40 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
+use std::path::PathBuf;
 
 use futures::future::BoxFuture;
+use holdover_protocol::acp::Aside;
 use holdover_protocol::catalog::Catalog;
 use holdover_protocol::command::{CompletionContract, ProviderDescriptor};
 use holdover_protocol::event::{TurnEnd, UsageReport};
-use holdover_protocol::question::{Question, Response};
+use holdover_protocol::question::{Permission, Question, Response};
 use serde_json::Value;
 use tokio::sync::{mpsc, oneshot};
 
+use crate::acp::Acp;
 use crate::scripted::Scripted;
 
 pub type Environment = BTreeMap<OsString, OsString>;
 
 /// Why a provider could not do as told. The controller is shown this text.
 #[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct ProviderError(pub String);
+pub enum ProviderError {
+    #[error("{0}")]
+    Failed(String),
+    /// It would fail in the same way however often it was tried.
+    #[error("{0}")]
+    Refused(String),
+}
+
+/// What the Runner's machine gives every agent.
+#[derive(Debug, Clone, Default)]
+pub struct Premises {
+    /// The Runner's environment without its ticket. A child process gets this and inherits nothing.
+    pub environment: Environment,
+    /// For what must outlive the Runner.
+    pub session_dir: PathBuf,
+}
 
 /// One agent with one session open. Reports are not read while a method runs, so no method may
 /// wait to send one.
@@ -48,8 +65,7 @@ pub struct Launch {
     pub descriptor: ProviderDescriptor,
     pub tools: Option<Catalog>,
     pub contract: Option<CompletionContract>,
-    /// The Runner's environment without its ticket. A child process gets this and inherits nothing.
-    pub environment: Environment,
+    pub premises: Premises,
     pub reports: mpsc::Sender<Report>,
 }
 
@@ -69,7 +85,16 @@ pub enum Report {
         questions: Vec<Question>,
         reply: oneshot::Sender<Response>,
     },
-    Usage(UsageReport),
+    /// `reply` is dropped if the turn is interrupted, or the request is too large to be shown.
+    Permission {
+        permission: Permission,
+        reply: oneshot::Sender<Response>,
+    },
+    /// The agent has stopped waiting for some of the above, and their receivers are dropped.
+    Abandoned,
+    Aside(Aside),
+    /// `None` for usage that the agent has not counted.
+    Usage(Option<UsageReport>),
     TurnEnded(TurnEnd),
 }
 
@@ -90,20 +115,26 @@ pub(crate) fn launch(launch: Launch) -> Launching {
 }
 
 /// The kinds of provider that this Runner has.
+#[derive(PartialEq)]
 pub(crate) enum Kind {
+    Acp,
     Scripted,
 }
 
 impl Kind {
     pub fn of(descriptor: &ProviderDescriptor) -> Result<Self, ProviderError> {
         match descriptor.kind.as_str() {
+            "acp" => Ok(Self::Acp),
             "scripted" => Ok(Self::Scripted),
-            _ => Err(ProviderError("the built-in Runner has no provider of this kind".into())),
+            _ => Err(ProviderError::Failed(
+                "the built-in Runner has no provider of this kind".into(),
+            )),
         }
     }
 
     pub async fn launch(self, launch: Launch) -> Result<Box<dyn Provider>, ProviderError> {
         match self {
+            Self::Acp => Ok(Box::new(Acp::open(launch).await?)),
             Self::Scripted => Ok(Box::new(Scripted::open(launch)?)),
         }
     }

@@ -24,6 +24,8 @@ pub struct Checkpoint {
     pub view: Option<Box<View>>,
     pub receipts: Vec<(i64, Counts)>,
     pub decisions: Vec<(DecisionId, Vec<u8>)>,
+    /// Stored decisions that nobody waits for any more.
+    pub withdrawn: Vec<DecisionId>,
     /// Gives the run up in the same statement.
     pub release: bool,
 }
@@ -102,7 +104,7 @@ fn with_run<'a, I: IntoIterator>(
 }
 
 /// Postgres spends more on starting a write than on one row of it, so a batch's statement has only
-/// the writes that the batch needs. That makes at most 128 statements to prepare.
+/// the writes that the batch needs. That makes at most 256 statements to prepare.
 ///
 /// Joins say `= ANY (ARRAY[..])`, which only an index lookup can serve. With `=`, a plan that was
 /// made while the table was small reads all of it for each batch, however it has grown since.
@@ -244,6 +246,13 @@ fn statement<'a>(owner: ServerId, batch: &'a [&'a Checkpoint]) -> Statement<'a> 
         |(run, (id, request))| run,
         id,
         request
+    );
+    write_if_any!(
+        |entry| &entry.withdrawn,
+        "UPDATE decisions d SET withdrawn = true FROM {ours} WHERE d.id = ANY (ARRAY[e.id])",
+        "run uuid, id uuid",
+        |(run, id)| run,
+        id
     );
     statement.sql += " SELECT run FROM locked";
     statement

@@ -1,6 +1,8 @@
 use std::fmt;
 use std::str::FromStr;
 
+use holdover_protocol::acp::{Activity, PlanEntry};
+use holdover_protocol::goal::Goal;
 use holdover_storage::{CallId, Counts, DecisionId, Generation, Position, ServerId, Status};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -26,7 +28,9 @@ pub enum Body {
     Mark { at: Timestamp, mark: Mark },
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, strum::IntoStaticStr)]
+#[derive(
+    Debug, Clone, PartialEq, Serialize, Deserialize, strum::IntoStaticStr, schemars::JsonSchema,
+)]
 #[serde(tag = "type", rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum Mark {
@@ -63,7 +67,20 @@ pub enum Mark {
         id: DecisionId,
         answer: Answer,
     },
+    /// The agent stopped waiting for this decision, so it is no longer open.
+    Withdrawn {
+        id: DecisionId,
+    },
+    Activity(Activity),
+    Plan {
+        entries: Vec<PlanEntry>,
+    },
+    // The API shows its counts in another form.
+    #[schemars(skip)]
     Usage(Counts),
+    Goal {
+        goal: Option<Goal>,
+    },
     Notice {
         message: String,
     },
@@ -79,6 +96,7 @@ pub enum Mark {
     },
     /// Written by a newer release.
     #[serde(other)]
+    #[schemars(skip)]
     Unknown,
 }
 

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::{Body, Entry, Mark};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, strum::Display)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, strum::Display, schemars::JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum Role {
@@ -15,7 +15,7 @@ pub enum Role {
     Tool,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, schemars::JsonSchema)]
 pub struct Message {
     pub role: Role,
     pub text: String,
@@ -23,7 +23,7 @@ pub struct Message {
     pub call: Option<Call>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, schemars::JsonSchema)]
 pub struct Call {
     pub tool: String,
     pub input: Value,
@@ -32,7 +32,7 @@ pub struct Call {
 
 /// A run's conversation. Each message stands where it began, and has no id or time, so neither a
 /// takeover nor the pace of a tool changes a transcript.
-#[derive(Debug, Default, Serialize)]
+#[derive(Debug, Default, Serialize, schemars::JsonSchema)]
 pub struct Transcript {
     pub messages: Vec<Message>,
     /// Where text is absent, as the number of messages that had begun by then.

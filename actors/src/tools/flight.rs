@@ -53,7 +53,7 @@ impl Flight {
         let permission = patiently(begin).await?;
         let wanted = !self.abandoned.is_cancelled() && self.boot.lease.is_live();
         if permission == Permission::Granted && wanted {
-            return match self.request.call(&node.clients).await {
+            return match self.request.call(node).await {
                 Reply::Definite(outcome) => {
                     let sealed = self.key.seal(Slot::Receipt(self.intent.call), &outcome);
                     self.end(AttemptState::Done, Some(&sealed))
@@ -83,6 +83,7 @@ impl Flight {
         state: AttemptState,
         outcome: Option<&[u8]>,
     ) -> Result<Attempted, StorageError> {
+        self.boot.node.metrics.tool_attempt(&self.intent.tool, state);
         patiently(|| self.boot.node.store.end_attempt(&self.intent, state, outcome)).await?;
         Ok(Attempted::Unsettled)
     }

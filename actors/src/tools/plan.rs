@@ -31,8 +31,18 @@ pub(super) enum Step {
     GiveUp,
 }
 
+/// An operator's word settles everything before it, and starts the count again.
+fn unsettled(attempts: &[Attempt]) -> &[Attempt] {
+    attempts.rsplit(|attempt| attempt.state == AttemptState::Cleared).next().unwrap_or_default()
+}
+
+pub(super) fn may_have_happened(effect: Effect, attempts: &[Attempt]) -> bool {
+    let is_unknown = |it: &Attempt| matches!(it.state, AttemptState::Open | AttemptState::Unknown);
+    effect != Effect::Read && unsettled(attempts).iter().any(is_unknown)
+}
+
 pub(super) fn next_step(effect: Effect, has_lookup: bool, attempts: &[Attempt]) -> Step {
-    use AttemptState::{Cleared, Done, Imported, Open, Refused, Unknown, Voided};
+    use AttemptState::{Done, Imported, Open, Refused, Unknown, Voided};
 
     if let Some(index) = attempts.iter().position(|attempt| attempt.state == Done) {
         return Step::Deliver(index);
@@ -41,11 +51,9 @@ pub(super) fn next_step(effect: Effect, has_lookup: bool, attempts: &[Attempt]) 
         return Step::Attempt { number: 1, pause: Duration::ZERO, voided: 0 };
     };
     let voided = attempts.iter().filter(|attempt| attempt.state == Voided).count();
-    // An operator's word settles everything before it, and starts the count again.
-    let unsettled = attempts.rsplit(|attempt| attempt.state == Cleared).next().unwrap_or_default();
+    let unsettled = unsettled(attempts);
     let count = |states: &[_]| unsettled.iter().filter(|a| states.contains(&a.state)).count();
     let failures = count(&[Unknown, Refused, Voided]);
-    let may_have_happened = effect != Effect::Read && count(&[Open, Unknown]) > 0;
 
     match last.state {
         // Neither a lookup nor a repeat could name it by its key.
@@ -61,7 +69,7 @@ pub(super) fn next_step(effect: Effect, has_lookup: bool, attempts: &[Attempt]) 
             Step::Attempt { number: last.number + 1, pause, voided }
         }
         // Told of a failure, the agent would call again under a new key.
-        _ if may_have_happened => Step::Hold,
+        _ if may_have_happened(effect, attempts) => Step::Hold,
         _ => Step::GiveUp,
     }
 }

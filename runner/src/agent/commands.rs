@@ -3,7 +3,8 @@
 use holdover_protocol::Identity;
 use holdover_protocol::canonical::content_digest;
 use holdover_protocol::command::{
-    Command, CommandType, Prepare, Prompt, ProviderDescriptor, Resolution, ToolResult,
+    Command, CommandResult, CommandType, Prepare, Prompt, ProviderDescriptor, Resolution,
+    ToolResult,
 };
 use holdover_protocol::runner::{Draft, Outcome};
 use serde::de::DeserializeOwned;
@@ -12,7 +13,8 @@ use tokio::sync::mpsc;
 
 use super::turn::Turn;
 use super::{Agent, Failure, Live, Setup, new_id};
-use crate::provider::{Kind, Launch, Provider};
+use crate::preparation;
+use crate::provider::{Kind, Launch, ProviderError};
 
 /// How far an agent may run ahead of the outbox.
 const MAX_UNREAD_REPORTS: usize = 256;
@@ -27,6 +29,13 @@ impl Agent {
         match self.dispatch(command, run).await {
             Ok(Some(result)) => Outcome::Completed(result),
             Ok(None) => Outcome::Unsupported,
+            Err(Failure::Provider(ProviderError::Refused(message)))
+                if command.kind == CommandType::SessionOpen =>
+            {
+                Outcome::Completed(
+                    json!({ "status": "rejected", "code": CommandResult::REFUSED, "message": message }),
+                )
+            }
             Err(failure) => Outcome::Failed(failure.to_string()),
         }
     }
@@ -38,8 +47,8 @@ impl Agent {
     ) -> Result<Option<Value>, Failure> {
         use CommandType::*;
         Ok(Some(match command.kind {
-            RunPrepare => self.prepare(payload(command)?).await?,
-            RunAttach => self.attach(payload(command)?).await?,
+            RunPrepare => self.prepare(payload(command)?, &run).await?,
+            RunAttach => self.attach(payload(command)?, &run).await?,
             SessionOpen => self.open().await?,
             SessionSnapshot => self.snapshot(),
             SessionClose | SessionDestroy => self.close().await,
@@ -60,7 +69,7 @@ impl Agent {
     }
 
     /// What the payload leaves out stays as it is.
-    async fn prepare(&mut self, given: Prepare) -> Done {
+    async fn prepare(&mut self, given: Prepare, run: &Identity) -> Done {
         let old = self.setup.as_ref();
         let provider = match (old, given.provider) {
             (None, given) => given.ok_or(Failure::Unprepared)?,
@@ -69,7 +78,10 @@ impl Agent {
             }
             (Some(old), _) => old.provider.clone(),
         };
-        Kind::of(&provider)?;
+        let kind = Kind::of(&provider)?;
+        if old.is_none() {
+            preparation::prepare(&provider, &self.premises, &run.run_id).await?;
+        }
         let setup = Setup {
             provider,
             tools: given.authorized_tools.or_else(|| old?.tools.clone()),
@@ -80,16 +92,18 @@ impl Agent {
             json!({ "status": "prepared", "provider": provider.kind, "driver": provider.driver });
         if old != Some(&setup) {
             self.require_idle()?;
-            // An agent learns its tools and contract when it starts.
-            self.end_provider().await;
+            // An agent learns its tools when it starts, and the scripted one its contract.
+            if kind == Kind::Scripted || old.is_some_and(|old| old.tools != setup.tools) {
+                self.end_provider().await;
+            }
             (self.setup, self.unsaved) = (Some(setup), true);
         }
         Ok(result)
     }
 
-    async fn attach(&mut self, given: Prepare) -> Done {
+    async fn attach(&mut self, given: Prepare, run: &Identity) -> Done {
         self.require_idle()?;
-        self.prepare(given).await?;
+        self.prepare(given, run).await?;
         let was_open = self.live.is_some();
         let result = self.open().await?;
         if was_open {
@@ -111,7 +125,7 @@ impl Agent {
                 descriptor: setup.provider.clone(),
                 tools: setup.tools.clone(),
                 contract: setup.contract.clone(),
-                environment: self.environment.clone(),
+                premises: self.premises.clone(),
                 reports: sender,
             };
             let provider = (self.launcher)(launch).await?;
@@ -163,22 +177,25 @@ impl Agent {
         });
         self.events.extend(["turn.accepted", "turn.started"].map(|it| Draft::new(it, &payload)));
         let result = json!({ "status": "accepted", "providerTurnId": id });
-        (self.turn, self.unsaved) = (Some(Turn::new(id, setup, run)), true);
+        (self.turn, self.unsaved) = (Some(Turn::new(id, setup, run, self.limits)), true);
         Ok(result)
     }
 
     async fn steer(&mut self, prompt: Prompt) -> Done {
-        let (_, provider) = self.active().ok_or(Failure::Idle)?;
-        provider.steer(prompt.text).await?;
+        let live = self.live.as_mut().filter(|_| self.turn.is_some()).ok_or(Failure::Idle)?;
+        live.provider.steer(prompt.text).await?;
         Ok(json!({ "status": "steered" }))
     }
 
     async fn interrupt(&mut self, reason: CommandType) -> Done {
-        let Some((turn, provider)) = self.active() else {
+        let Some(turn) = &mut self.turn else {
             return Ok(json!({ "status": "already_settled", "reason": reason }));
         };
         turn.interrupt();
-        provider.interrupt().await?;
+        // A turn can outlast its agent, while a call is being settled.
+        if let Some(live) = &mut self.live {
+            live.provider.interrupt().await?;
+        }
         Ok(json!({ "status": "interrupt_requested", "reason": reason, "providerTurnId": turn.id }))
     }
 
@@ -208,7 +225,8 @@ impl Agent {
             Some((_, earlier)) if *earlier == digest => "duplicate",
             Some(_) => return Err(Failure::ResultChanged),
             None => {
-                self.events.push(self.turn.as_mut().ok_or(Failure::UnknownCall)?.deliver(result)?);
+                self.events
+                    .extend(self.turn.as_mut().ok_or(Failure::UnknownCall)?.deliver(result)?);
                 self.delivered.truncate(KEPT_TOOL_RESULTS - 1);
                 self.delivered.push_front((call_id.clone(), digest));
                 "delivered"
@@ -227,10 +245,6 @@ impl Agent {
         let retained = self.turn.as_ref().is_some_and(Turn::has_backlog)
             || self.live.as_ref().is_some_and(|live| !live.reports.is_empty());
         json!({ "status": "completed", "retainedEventsDrained": !retained })
-    }
-
-    fn active(&mut self) -> Option<(&mut Turn, &mut Box<dyn Provider>)> {
-        self.turn.as_mut().zip(self.live.as_mut().map(|live| &mut live.provider))
     }
 
     fn require_idle(&self) -> Result<(), Failure> {

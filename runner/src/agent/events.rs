@@ -1,15 +1,32 @@
 //! The payloads of events, in the shapes that Paperclip's Runner gives them.
 
 use holdover_protocol::Identity;
+use holdover_protocol::acp::Aside;
 use holdover_protocol::canonical::content_digest;
 use holdover_protocol::command::{ProviderDescriptor, ToolResult};
 use holdover_protocol::event::{Tokens, TurnEnd, UsageReport};
-use holdover_protocol::question::Question;
+use holdover_protocol::question::{Permission, Question};
 use holdover_protocol::runner::Draft;
 use serde_json::{Value, json};
 
 /// The most text in one event. JSON's escapes can make it six times as long, and it still fits.
 const PIECE_BYTES: usize = 64 * 1024;
+
+/// Well within what a controller's JSON parser takes, with the envelope around it.
+const MAX_DEPTH: usize = 100;
+
+/// Whether an event may carry this.
+pub fn is_shallow(value: &Value) -> bool {
+    fn is_within(value: &Value, depth: usize) -> bool {
+        let within = |inner| depth > 0 && is_within(inner, depth - 1);
+        match value {
+            Value::Array(items) => items.iter().all(within),
+            Value::Object(members) => members.values().all(within),
+            _ => true,
+        }
+    }
+    is_within(value, MAX_DEPTH)
+}
 
 pub fn pieces(mut text: &str) -> impl Iterator<Item = &str> {
     std::iter::from_fn(move || {
@@ -46,6 +63,18 @@ pub fn message_completed(provider: &str, item_id: &str, text: Option<&str>, more
 
 fn item(provider: &str, item_id: &str, channel: &str) -> Value {
     json!({ "provider": provider, "itemId": item_id, "kind": "agentMessage", "channel": channel })
+}
+
+pub fn aside(provider: &str, item_id: &str, aside: &Aside) -> Draft {
+    let mut payload = json!(aside);
+    payload["provider"] = provider.into();
+    payload["itemId"] = item_id.into();
+    Draft::new("item.completed", &payload)
+}
+
+/// `id` is that of a tool call or of a set of questions.
+pub fn abandoned(id: &str) -> Draft {
+    Draft::new("runtime_request.cancelled", &json!({ "requestId": id }))
 }
 
 pub fn tool_input(run: &Identity, call_id: &str, name: &str, input: Value) -> Draft {
@@ -88,13 +117,18 @@ fn semantic_tool(run: &Identity, call_id: &str, name: &str, phase: &str, content
     })
 }
 
-pub fn questions(provider: &str, request_id: &str, questions: &[Question]) -> Draft {
+pub fn questions(
+    provider: &str,
+    request_id: &str,
+    questions: &[Question],
+    permission: Option<Permission>,
+) -> Draft {
     let questions = questions.iter().map(|question| {
         let mut question = json!(question);
         question["required"] = true.into();
         question
     });
-    let request = json!({
+    let mut request = json!({
         "schema": "paperclip.runtime_request.v2",
         "requestId": request_id,
         "requestKind": "runtime",
@@ -104,10 +138,19 @@ pub fn questions(provider: &str, request_id: &str, questions: &[Question]) -> Dr
         "origin": { "adapter": "holdover-runner", "provider": provider },
         "input": { "schema": "paperclip.question_set.v1", "questions": Vec::from_iter(questions) },
     });
+    if let Some(permission) = permission {
+        request["permission"] = json!(permission);
+    }
     Draft::new("runtime_request.created", &json!({ "request": request }))
 }
 
-pub fn usage(provider: &ProviderDescriptor, usage: &UsageReport) -> Draft {
+pub fn usage(provider: &ProviderDescriptor, usage: Option<UsageReport>) -> Draft {
+    let Some(usage) = usage else {
+        return Draft::new(
+            "usage.reported",
+            &json!({ "provider": provider.kind, "incomplete": true }),
+        );
+    };
     let tokens = |tokens: Tokens| {
         let mut tokens = json!(tokens);
         tokens["activeSeconds"] = 0.into();

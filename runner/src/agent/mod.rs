@@ -1,12 +1,14 @@
 //! The agent as a controller sees it: commands become orders to a provider, and the provider's
 //! reports become events.
 
+mod calls;
 mod commands;
 mod events;
 mod turn;
 
 use std::collections::VecDeque;
 
+use holdover_protocol::Limits;
 use holdover_protocol::catalog::Catalog;
 use holdover_protocol::command::{CompletionContract, ProviderDescriptor};
 use holdover_protocol::event::TurnEnd;
@@ -15,9 +17,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tokio::sync::mpsc::{self, error::TryRecvError};
 
+pub use self::events::is_shallow;
 use self::turn::Turn;
 use crate::Error;
-use crate::provider::{Environment, Launcher, Provider, ProviderError, Report};
+use crate::provider::{Launcher, Premises, Provider, ProviderError, Report};
 
 /// What a relaunched Runner needs to know of its agent.
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -32,6 +35,13 @@ struct Setup {
     provider: ProviderDescriptor,
     tools: Option<Catalog>,
     contract: Option<CompletionContract>,
+}
+
+impl Setup {
+    fn tool_names(&self) -> Vec<String> {
+        let tools = self.tools.iter().flat_map(|catalog| &catalog.operations);
+        tools.map(|tool| tool.operation_id.clone()).collect()
+    }
 }
 
 struct Live {
@@ -65,7 +75,8 @@ enum Failure {
 }
 
 pub struct Agent {
-    environment: Environment,
+    premises: Premises,
+    limits: Limits,
     launcher: Launcher,
     setup: Option<Setup>,
     live: Option<Live>,
@@ -81,13 +92,14 @@ impl Agent {
     /// The provider ended with the last process, so a turn that was under way has failed.
     pub fn restore(
         durable: &Durable,
-        environment: Environment,
+        premises: Premises,
         launcher: Launcher,
     ) -> Result<Self, Error> {
         let saved = durable.agent().map(|json| serde_json::from_str(json.get())).transpose();
         let saved: Saved = saved.map_err(|_| Error::AgentState)?.unwrap_or_default();
         let mut agent = Self {
-            environment,
+            premises,
+            limits: Limits::PAPERCLIP,
             launcher,
             setup: saved.setup,
             live: None,
@@ -99,7 +111,9 @@ impl Agent {
         if let Some(setup) = agent.setup.as_ref().filter(|_| !durable.is_closed()) {
             let outcome = json!({ "outcome": "same_durable_session_resumed" });
             agent.events.push(Draft::new("runner.reconciled", &outcome));
-            agent.turn = saved.turn_id.map(|id| Turn::new(id, setup, durable.identity().clone()));
+            agent.turn = saved
+                .turn_id
+                .map(|id| Turn::new(id, setup, durable.identity().clone(), agent.limits));
             agent.fail_turn("the Runner ended while the turn was under way");
         }
         Ok(agent)
@@ -124,6 +138,7 @@ impl Agent {
 
     /// Hands over control events, and as much text as the outbox has room for.
     pub fn deliver(&mut self, runner: &mut Runner, now: Now) {
+        self.limits = runner.limits();
         for draft in self.take_events() {
             runner.emit(draft, now);
         }
@@ -158,7 +173,7 @@ impl Agent {
     fn on_report(&mut self, report: Option<Report>) {
         let Some(Setup { provider, .. }) = &self.setup else { return };
         match (report, &mut self.turn) {
-            (Some(Report::Usage(usage)), _) => self.events.push(events::usage(provider, &usage)),
+            (Some(Report::Usage(usage)), _) => self.events.push(events::usage(provider, usage)),
             (Some(report), Some(turn)) => self.events.extend(turn.on_report(report)),
             (Some(_), None) => {}
             (None, _) => {
@@ -172,7 +187,7 @@ impl Agent {
 
     fn fail_turn(&mut self, reason: &str) {
         if let Some(turn) = &mut self.turn {
-            turn.end(TurnEnd::Failed { reason: Some(reason.into()) });
+            self.events.extend(turn.end(TurnEnd::Failed { reason: Some(reason.into()) }));
         }
     }
 

@@ -3,35 +3,33 @@
 use std::collections::{HashMap, VecDeque};
 
 use holdover_protocol::Identity;
-use holdover_protocol::catalog::{BLOCK_TOOL, FINISH_TOOL};
+use holdover_protocol::Limits;
+use holdover_protocol::acp::Aside;
 use holdover_protocol::command::{Resolution, ToolResult};
 use holdover_protocol::event::TurnEnd;
-use holdover_protocol::question::{Answer, Question, Response};
+use holdover_protocol::question::{Answer, Permission, Question, Response};
 use holdover_protocol::runner::Draft;
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::sync::oneshot;
 
+use super::calls::{Calls, Wish};
 use super::{Failure, Setup, events, new_id};
-use crate::provider::{Report, ToolReply};
+use crate::provider::Report;
 
-/// The most tool calls, and the most sets of questions, that may wait at once.
-const MAX_WAITING: usize = 256;
-
-/// Well within what a controller's JSON parser takes, with the envelope around it.
-const MAX_INPUT_DEPTH: usize = 100;
+/// The most sets of questions that may wait at once.
+const MAX_WAITING: usize = 64;
 
 pub struct Turn {
     pub id: String,
-    run: Identity,
     provider: String,
     whole_messages: bool,
-    tools: Vec<String>,
+    limits: Limits,
     message: Option<Message>,
-    /// Text events that wait for room in the outbox. They come of one report at most.
+    /// Events that wait for room in the outbox. They come of one report at most.
     backlog: VecDeque<Draft>,
-    calls: HashMap<String, Call>,
-    requests: HashMap<String, Request>,
-    disposition: Option<&'static str>,
+    calls: Calls,
+    /// `None` once the agent has given up, since an answer may be on its way by then.
+    requests: HashMap<String, Option<Request>>,
     interrupted: bool,
     end: Option<TurnEnd>,
 }
@@ -42,53 +40,54 @@ struct Message {
     text: Option<String>,
 }
 
-struct Call {
-    name: String,
-    /// What the turn reports, if this is a finish or block call and it is accepted.
-    disposition: Option<&'static str>,
-    reply: oneshot::Sender<ToolReply>,
-}
-
 struct Request {
     questions: Vec<Question>,
     reply: oneshot::Sender<Response>,
 }
 
 impl Turn {
-    pub(super) fn new(id: String, setup: &Setup, run: Identity) -> Self {
-        let tools = setup.tools.iter().flat_map(|catalog| &catalog.operations);
+    pub(super) fn new(id: String, setup: &Setup, run: Identity, limits: Limits) -> Self {
         Self {
             id,
-            run,
             provider: setup.provider.kind.clone(),
             whole_messages: setup.provider.whole_messages,
-            tools: tools.map(|tool| tool.operation_id.clone()).collect(),
+            limits,
             message: None,
             backlog: VecDeque::new(),
-            calls: HashMap::new(),
+            calls: Calls::new(run, setup.tool_names(), limits),
             requests: HashMap::new(),
-            disposition: None,
             interrupted: false,
             end: None,
         }
     }
 
-    /// Returns a control event. Text waits for [`Self::next_text`].
-    pub fn on_report(&mut self, report: Report) -> Option<Draft> {
+    /// Returns control events. The others wait for [`Self::next_text`].
+    pub fn on_report(&mut self, report: Report) -> Vec<Draft> {
         match report {
+            _ if self.end.is_some() => {}
             Report::Text(text) => self.say(&text),
             Report::MessageEnded => self.end_message(),
-            Report::TurnEnded(end) => self.end(end),
+            Report::Aside(aside) => self.show(&aside),
+            Report::TurnEnded(end) => return self.end(end),
             // A turn that has been told to stop starts nothing new.
-            Report::ToolCall { name, input, reply } if !self.interrupted => {
-                return self.call(name, input, reply);
+            _ if self.interrupted => {}
+            Report::ToolCall { name, input, reply } => {
+                return self.calls.make(Wish { name, input, reply });
             }
-            Report::Questions { questions, reply } if !self.interrupted => {
-                return self.ask(Request { questions, reply });
+            Report::Questions { questions, reply } => {
+                return self.ask(Request { questions, reply }, None);
             }
-            Report::ToolCall { .. } | Report::Questions { .. } | Report::Usage(_) => {}
+            Report::Permission { permission, reply } => {
+                let questions = vec![permission.question()];
+                return self.ask(Request { questions, reply }, Some(permission));
+            }
+            Report::Abandoned => {
+                let calls = self.calls.notice_abandoned();
+                return [calls, self.abandon(|request| request.reply.is_closed())].concat();
+            }
+            Report::Usage(_) => {}
         }
-        None
+        Vec::new()
     }
 
     pub fn next_text(&mut self) -> Option<Draft> {
@@ -99,15 +98,16 @@ impl Turn {
         !self.backlog.is_empty()
     }
 
-    /// The events that close the turn, once it has ended and all its text is out.
+    /// The events that close the turn, once it has ended, its text is out and its calls are settled.
     pub fn last_events(&self) -> Option<[Draft; 2]> {
-        let end = self.end.as_ref().filter(|_| !self.has_backlog())?;
-        Some(events::turn_ended(&self.provider, &self.id, end, self.disposition))
+        let end = self.end.as_ref().filter(|_| !self.has_backlog() && self.calls.are_settled())?;
+        Some(events::turn_ended(&self.provider, &self.id, end, self.calls.disposition))
     }
 
-    pub fn end(&mut self, end: TurnEnd) {
+    pub fn end(&mut self, end: TurnEnd) -> Vec<Draft> {
         self.end_message();
         self.end.get_or_insert(end);
+        [self.calls.abandon_all(), self.abandon(|_| true)].concat()
     }
 
     pub fn interrupt(&mut self) {
@@ -116,29 +116,21 @@ impl Turn {
         self.requests.clear();
     }
 
-    pub(super) fn deliver(&mut self, result: ToolResult) -> Result<Draft, Failure> {
-        let known =
-            self.calls.get(&result.call_id).is_some_and(|it| it.name == result.operation_id);
-        let call = known.then(|| self.calls.remove(&result.call_id)).flatten();
-        let call = call.ok_or(Failure::UnknownCall)?;
-        if !result.is_error {
-            self.disposition = self.disposition.or(call.disposition);
-        }
-        let event = events::tool_result(&self.run, &result);
-        // An agent that has stopped waiting changes nothing about what was done.
-        let _ = call.reply.send(ToolReply { result: result.result, is_error: result.is_error });
-        Ok(event)
+    pub(super) fn deliver(&mut self, result: ToolResult) -> Result<Vec<Draft>, Failure> {
+        self.calls.deliver(result)
     }
 
     pub(super) fn resolve(&mut self, resolution: Resolution) -> Result<Draft, Failure> {
         let Resolution { request_id, response } = resolution;
         let request = self.requests.remove(&request_id).ok_or(Failure::UnknownRequest)?;
         let answered = |it: &Question| response.answers.get(&it.id).is_some_and(|a| answers(a, it));
-        if !request.questions.iter().all(answered) {
+        if !request.iter().flat_map(|request| &request.questions).all(answered) {
             self.requests.insert(request_id, request);
             return Err(Failure::BadAnswer);
         }
-        let _ = request.reply.send(response);
+        if let Some(request) = request {
+            let _ = request.reply.send(response);
+        }
         let payload =
             json!({ "provider": self.provider, "requestId": request_id, "status": "delivered" });
         Ok(Draft::new("runtime_request.resolved", &payload))
@@ -166,57 +158,38 @@ impl Turn {
         self.backlog.push_back(completed(last, false));
     }
 
-    fn call(
-        &mut self,
-        name: String,
-        input: Value,
-        reply: oneshot::Sender<ToolReply>,
-    ) -> Option<Draft> {
-        let id = new_id("call");
-        let disposition = disposition(&name, &input);
-        let shallow = is_within_depth(&input, MAX_INPUT_DEPTH);
-        let event = events::tool_input(&self.run, &id, &name, input);
-        let (code, message) = if !self.tools.contains(&name) {
-            ("unknown_tool", "This run has no tool of that name.")
-        } else if !shallow || !event.fits() {
-            ("input_too_large", "The input is too long or too deeply nested.")
-        } else if self.calls.len() >= MAX_WAITING {
-            ("too_many_calls", "Too many tool calls are waiting for their results.")
-        } else {
-            self.calls.insert(id, Call { name, disposition, reply });
-            return Some(event);
-        };
-        let result = json!({ "code": code, "message": message });
-        let _ = reply.send(ToolReply { result, is_error: true });
-        None
+    fn show(&mut self, aside: &Aside) {
+        let event = events::aside(&self.provider, &new_id("aside"), aside);
+        self.backlog.extend(Some(event).filter(|event| event.fits(self.limits)));
     }
 
-    fn ask(&mut self, request: Request) -> Option<Draft> {
+    /// Nobody is asked to allow what they could see only a part of.
+    fn ask(&mut self, request: Request, permission: Option<Permission>) -> Vec<Draft> {
         let id = new_id("runtime-request");
-        let event = events::questions(&self.provider, &id, &request.questions);
-        (event.fits() && self.requests.len() < MAX_WAITING).then(|| {
-            self.requests.insert(id, request);
-            event
-        })
+        let shallow = permission.iter().all(|it| events::is_shallow(&it.details));
+        let event = events::questions(&self.provider, &id, &request.questions, permission);
+        if shallow
+            && event.fits(self.limits)
+            && self.requests.values().flatten().count() < MAX_WAITING
+        {
+            self.requests.insert(id, Some(request));
+            return vec![event];
+        }
+        let message =
+            "A request of the agent was refused: it was too large, or too many were open.";
+        self.show(&Aside::Notice { message: message.into() });
+        Vec::new()
     }
-}
 
-fn disposition(tool: &str, input: &Value) -> Option<&'static str> {
-    let known = ["done", "needs_review", "yielded", "blocked"];
-    let reported = known.into_iter().find(|name| input["reportedWorkDisposition"] == *name);
-    reported.filter(|_| [FINISH_TOOL, BLOCK_TOOL].contains(&tool))
+    fn abandon(&mut self, gave_up: impl Fn(&Request) -> bool) -> Vec<Draft> {
+        let abandon = |(id, request): (&String, &mut Option<Request>)| {
+            request.take_if(|request| gave_up(request)).map(|_| events::abandoned(id))
+        };
+        self.requests.iter_mut().filter_map(abandon).collect()
+    }
 }
 
 fn answers(answer: &Answer, question: &Question) -> bool {
     let offered = |id: &String| question.options.iter().any(|option| option.id == *id);
     *answer != Answer::default() && answer.selected_option_ids.iter().all(offered)
-}
-
-fn is_within_depth(value: &Value, depth: usize) -> bool {
-    let within = |inner| depth > 0 && is_within_depth(inner, depth - 1);
-    match value {
-        Value::Array(items) => items.iter().all(within),
-        Value::Object(members) => members.values().all(within),
-        _ => true,
-    }
 }

@@ -36,8 +36,13 @@ struct Controls {
 
 impl Scripted {
     pub fn open(launch: Launch) -> Result<Self, ProviderError> {
-        let home = launch.environment.get(std::ffi::OsStr::new("HOME")).filter(|it| !it.is_empty());
-        let home = home.ok_or_else(|| ProviderError("the scripted agent needs HOME".into()))?;
+        let home = launch
+            .premises
+            .environment
+            .get(std::ffi::OsStr::new("HOME"))
+            .filter(|it| !it.is_empty());
+        let home =
+            home.ok_or_else(|| ProviderError::Failed("the scripted agent needs HOME".into()))?;
         Ok(Self {
             session: Session::open(home.as_ref(), launch.descriptor.provider_session_id)?,
             workspace: launch.descriptor.cwd.into(),
@@ -84,7 +89,8 @@ impl Provider for Scripted {
 
     fn steer(&mut self, text: String) -> BoxFuture<'_, Result<(), ProviderError>> {
         let sent = self.turn.as_ref().and_then(|turn| turn.steers.try_send(text).ok());
-        let refusal = || ProviderError("the turn is ending, or has too many steers unread".into());
+        let refusal =
+            || ProviderError::Failed("the turn is ending, or has too many steers unread".into());
         ready(sent.ok_or_else(refusal)).boxed()
     }
 

@@ -5,6 +5,7 @@ use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use holdover_protocol::acp::{Activity, Aside, PlanEntry, WorkStatus};
 use holdover_protocol::catalog::{BLOCK_TOOL, FINISH_TOOL};
 use holdover_protocol::command::CompletionContract;
 use holdover_protocol::event::{TurnEnd, UsageReport};
@@ -71,8 +72,9 @@ impl Player {
             }
             Step::Ask => self.ask().await?,
             Step::Usage(used) => {
-                let cumulative = self.session.add_usage(used).map_err(|error| failed(error.0))?;
-                self.report(Report::Usage(UsageReport { cumulative, run_delta: Some(used) }))
+                let cumulative =
+                    self.session.add_usage(used).map_err(|error| failed(error.to_string()))?;
+                self.report(Report::Usage(Some(UsageReport { cumulative, run_delta: Some(used) })))
                     .await?;
             }
             Step::Finish(summary) => {
@@ -86,6 +88,19 @@ impl Player {
             Step::Steered => {
                 let text = self.steered.recv().await.ok_or(TurnEnd::Interrupted)?;
                 self.message([text]).await?;
+            }
+            Step::Activity(title) => {
+                let (id, kind) = (uuid::Uuid::new_v4().to_string(), "execute".into());
+                let activity = Activity { id, title, kind, ..Activity::default() };
+                for status in [WorkStatus::InProgress, WorkStatus::Completed] {
+                    let activity = Activity { status, ..activity.clone() };
+                    self.report(Report::Aside(Aside::Activity { activity })).await?;
+                }
+            }
+            Step::Plan(entries) => {
+                let entry = |content| PlanEntry { content, status: WorkStatus::Pending };
+                let entries = entries.into_iter().map(entry).collect();
+                self.report(Report::Aside(Aside::Plan { entries })).await?;
             }
             Step::History => self.message([json!(self.history).to_string()]).await?,
         }

@@ -42,6 +42,8 @@ pub enum Step {
     Fail(String),
     Hang,
     Steered,
+    Activity(String),
+    Plan(Vec<String>),
     History,
 }
 
@@ -100,6 +102,11 @@ fn step(rest: &mut &str, context: &str) -> Result<Step, Unparsed> {
         "hang" => (line(rest).is_empty().then_some(Step::Hang), "hang"),
         "steered" => (line(rest).is_empty().then_some(Step::Steered), "steered"),
         "history" => (line(rest).is_empty().then_some(Step::History), "history"),
+        "activity" => (text(rest).map(Step::Activity), "activity WORDS"),
+        "plan" => {
+            let entries = |text: String| text.split(',').map(|it| it.trim().into()).collect();
+            (text(rest).map(entries).map(Step::Plan), "plan WORDS")
+        }
         "context" => (line(rest).is_empty().then(|| Step::Text(words(context))), "context"),
         _ => return Err(Unparsed::UnknownWord),
     };

@@ -36,7 +36,9 @@ impl Session {
             return Ok(session);
         };
         if !is_valid_id(&id) {
-            return Err(ProviderError("the id of the session to resume is not valid".into()));
+            return Err(ProviderError::Failed(
+                "the id of the session to resume is not valid".into(),
+            ));
         }
         let session = Self { dir, id };
         session.read().map_err(|error| session.failure("resume", &error))?;
@@ -60,9 +62,7 @@ impl Session {
     /// Returns the session's total.
     pub fn add_usage(&self, used: Tokens) -> Result<Tokens, ProviderError> {
         self.update(|Memory { usage, .. }| {
-            usage.input_tokens = usage.input_tokens.saturating_add(used.input_tokens);
-            usage.output_tokens = usage.output_tokens.saturating_add(used.output_tokens);
-            usage.provider_cost_usd += used.provider_cost_usd;
+            usage.add(used);
             *usage
         })
     }
@@ -90,6 +90,6 @@ impl Session {
 
     fn failure(&self, verb: &str, error: &io::Error) -> ProviderError {
         let path = self.dir.join(self.file_name());
-        ProviderError(format!("cannot {verb} the session in {}: {error}", path.display()))
+        ProviderError::Failed(format!("cannot {verb} the session in {}: {error}", path.display()))
     }
 }

@@ -2,6 +2,7 @@
 
 use holdover_protocol::command::{CommandResult, CommandType, Resolution, ToolResult};
 use holdover_protocol::event::{Questions, ToolCall};
+use holdover_protocol::question::Permission;
 use holdover_storage::{CallId, DecisionId, Status};
 use jiff::Timestamp;
 use serde_json::json;
@@ -31,7 +32,8 @@ fn is_request(part: &Part) -> bool {
 
 impl Machine {
     pub(super) fn on_tool_call(&mut self, call: ToolCall) {
-        let pending = PendingCall { id: CallId::generate(), call, since: self.now };
+        let pending =
+            PendingCall { id: CallId::generate(), call, since: self.now, abandoned: false };
         let ToolCall { operation_id: name, input, .. } = &pending.call;
         let logged = storable(input.clone());
         self.log(Mark::ToolCall { call: pending.id, tool: name.clone(), input: logged });
@@ -60,6 +62,9 @@ impl Machine {
         if self.budget().max_tool_calls.is_some_and(|limit| self.core.tool_calls >= limit) {
             return self.stop_for_budget("max_tool_calls");
         }
+        if let Err(problem) = self.expect_delivery(&pending.call) {
+            return self.answer_call(pending, ToolOutcome::error(problem));
+        }
         self.core.tool_calls += 1;
         if needs_approval {
             let request = Request::Approval { tool: name.clone(), input: input.clone() };
@@ -82,7 +87,8 @@ impl Machine {
         ToolOutcome { result: json!({ "accepted": true }), is_error: false }
     }
 
-    fn answer_call(&mut self, pending: PendingCall, ToolOutcome { result, is_error }: ToolOutcome) {
+    fn answer_call(&mut self, pending: PendingCall, outcome: ToolOutcome) {
+        let ToolOutcome { result, is_error } = outcome.within(self.spec.limits().content_bytes);
         let ToolCall { call_id, operation_id, .. } = pending.call;
         let answer = ToolResult { call_id, operation_id, result, is_error };
         self.command(CommandType::ToolResult, &answer);
@@ -90,10 +96,47 @@ impl Machine {
         self.log(Mark::ToolResult { call: pending.id, tool, result, is_error });
     }
 
-    pub(super) fn on_questions(&mut self, asked: Questions) {
-        if self.core.stop.is_none() {
-            let questions = asked.questions.iter().map(Into::into).collect();
-            self.ask(Request::Question { questions }, Subject::Questions(asked));
+    pub(super) fn on_questions(&mut self, mut asked: Questions) {
+        if self.core.stop.is_some() {
+            return;
+        }
+        let request = match &mut asked.permission {
+            Some(Permission { title, details }) => {
+                Request::Approval { tool: title.clone(), input: storable(details.take()) }
+            }
+            None => {
+                Request::Question { questions: asked.questions.iter().map(Into::into).collect() }
+            }
+        };
+        self.ask(request, Subject::Questions(asked));
+    }
+
+    /// A call that may have been sent is still seen through, and the Runner waits for its result.
+    pub(super) fn on_abandoned(&mut self, wire_id: &str) {
+        let part = self.parts.remove(|part| match part {
+            Part::Call(pending) | Part::Decision { subject: Subject::Approval(pending), .. } => {
+                pending.call.call_id == wire_id
+            }
+            Part::Decision { subject: Subject::Questions(asked), .. } => {
+                asked.request_id == wire_id
+            }
+            _ => false,
+        });
+        match part {
+            Some(Part::Call(pending)) => {
+                self.effects.push(Effect::Withdraw(pending.id));
+                self.parts.add(Part::Call(PendingCall { abandoned: true, ..pending }));
+            }
+            Some(Part::Decision { id, subject }) => {
+                // One statement cannot both add a row and change it.
+                self.staged.decisions.retain(|(unwritten, _)| *unwritten != id);
+                self.staged.withdrawn.push(id);
+                self.log(Mark::Withdrawn { id });
+                if let Subject::Approval(pending) = subject {
+                    self.answer_call(pending, ToolOutcome::withdrawn());
+                }
+            }
+            _ => {}
         }
     }
 
@@ -110,8 +153,11 @@ impl Machine {
         let Some(Part::Decision { subject, .. }) = open else { return };
         self.log(Mark::Answer { id: decision, answer: answer.clone() });
         match subject {
-            Subject::Questions(Questions { request_id, questions }) => {
-                let response = answer.to_wire(&questions);
+            Subject::Questions(Questions { request_id, questions, permission }) => {
+                let response = match permission {
+                    Some(_) => Permission::response(answer.approve == Some(true)),
+                    None => answer.to_wire(&questions),
+                };
                 self.command(CommandType::RequestResolve, &Resolution { request_id, response });
             }
             Subject::Approval(pending) if answer.approve == Some(true) => {

@@ -1,6 +1,7 @@
 //! The Runner's events: text, usage, and the end of the turn.
 
 use holdover_protocol::ProtocolError;
+use holdover_protocol::acp::{Activity, Aside};
 use holdover_protocol::controller::Arrival;
 use holdover_protocol::event::{AgentText, Body, Event, Tokens, UsageReport};
 use holdover_protocol::message::ToRunner;
@@ -44,10 +45,14 @@ impl Machine {
     }
 
     pub(super) fn apply_event(&mut self, event: &Event, body: Body) {
+        self.judge_proposal(&body);
         match body {
+            Body::Usage(report) if self.spec.is_bridged() => self.on_turn_usage(report),
             Body::Usage(report) => self.on_usage(report),
+            Body::Goal(report) => self.on_goal(report.goal),
             Body::Other => self.log_event(event),
             body if self.core.phase == Phase::Turn => self.on_turn_event(body),
+            Body::TurnStarted => self.on_stray_turn(),
             _ => {}
         }
     }
@@ -61,47 +66,51 @@ impl Machine {
             Body::Message(message) => self.on_message(message),
             Body::ToolCall(call) => self.on_tool_call(call),
             Body::Questions(questions) => self.on_questions(questions),
+            Body::Abandoned(id) => self.on_abandoned(&id),
+            Body::Aside(aside) => self.log(match aside {
+                Aside::Activity { activity } => {
+                    Mark::Activity(Activity { input: storable(activity.input), ..activity })
+                }
+                Aside::Plan { entries } => Mark::Plan { entries },
+                Aside::Notice { message } => Mark::Notice { message },
+            }),
             Body::TurnStarted => {
-                self.core.turn_started = true;
+                (self.core.turn_started, self.core.turn_end) = (true, None);
                 self.log(Mark::TurnStarted);
             }
             Body::TurnEnded(end) => {
                 self.core.turn_end = Some(end);
-                if self.core.ends_with_turn {
+                if self.core.ends_with_turn || self.breaks_off_goal() {
                     self.end_turn();
                 }
             }
+            Body::Proposal(report) => self.on_proposal(report),
             Body::Terminal => self.end_turn(),
-            Body::Progress | Body::Usage(_) | Body::Other => {}
+            Body::Progress | Body::Usage(_) | Body::Goal(_) | Body::Other => {}
         }
     }
 
     fn log_event(&mut self, event: &Event) {
-        // Paperclip's Runner makes this one up when the agent has reported nothing.
-        if event.event_type != "run.result.proposed" {
-            self.log(Mark::Runner {
-                event_type: event.event_type.clone(),
-                source_seq: event.source_seq,
-                payload: serde_json::from_str(event.payload.get())
-                    .map(storable)
-                    .unwrap_or_default(),
-            });
-        }
+        self.log(Mark::Runner {
+            event_type: event.event_type.clone(),
+            source_seq: event.source_seq,
+            payload: serde_json::from_str(event.payload.get()).map(storable).unwrap_or_default(),
+        });
     }
 
-    fn on_delta(&mut self, AgentText { item_id, text, .. }: AgentText) {
+    fn on_delta(&mut self, AgentText { item_id, part, text, .. }: AgentText) {
         if text.is_empty() {
             return;
         }
-        let (message, _) = self.message_number(item_id);
+        let (message, _) = self.message_number(item_id, part);
         self.append(match self.spec.agent.keep_deltas {
             true => log::Body::Text { message, text },
             false => log::Body::Preview { message, text },
         });
     }
 
-    fn on_message(&mut self, AgentText { item_id, text, more }: AgentText) {
-        let (message, streamed) = self.message_number(item_id);
+    fn on_message(&mut self, AgentText { item_id, part, text, more }: AgentText) {
+        let (message, streamed) = self.message_number(item_id, part);
         if !more {
             self.messages.open.retain(|(_, number)| *number != message);
         }
@@ -112,9 +121,12 @@ impl Machine {
     }
 
     /// Also says whether the message was already open.
-    fn message_number(&mut self, item_id: String) -> (u32, bool) {
+    fn message_number(&mut self, item_id: String, part: Option<String>) -> (u32, bool) {
         let messages = &mut self.messages;
-        if let Some((_, number)) = messages.open.iter().find(|(id, _)| *id == item_id) {
+        let item_id = part.into_iter().fold(item_id, |item, part| format!("{item}\n{part}"));
+        let is_it =
+            |id: &str| id == item_id || id.split_once('\n').is_some_and(|it| it.0 == item_id);
+        if let Some((_, number)) = messages.open.iter().rfind(|(id, _)| is_it(id)) {
             return (*number, true);
         }
         if messages.open.len() == MAX_OPEN_MESSAGES {
@@ -136,6 +148,10 @@ impl Machine {
         let before = std::mem::replace(&mut conversation.cumulative, total);
         let restarted = total.tokens() < before.tokens();
         let rise = if restarted { total } else { total.zip(before, u64::saturating_sub) };
+        self.add_usage(rise);
+    }
+
+    pub(super) fn add_usage(&mut self, rise: Counts) {
         if rise == Counts::default() {
             return;
         }

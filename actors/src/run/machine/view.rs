@@ -1,5 +1,6 @@
 //! What readers are told of a run: its status, and what it is waiting on.
 
+use holdover_config::environment::Environment;
 use holdover_protocol::event::TurnEnd;
 use holdover_storage::{RELEASE, RunnerFacts, Status, Summary, Usage, UsageState, Waiting};
 use jiff::Timestamp;
@@ -31,7 +32,11 @@ impl Machine {
             hold: core.hold.clone(),
             stop: core.stop.as_ref().map(|stop| stop.request.clone()),
             // A finished run still shows which Runner it had.
-            runner: core.runner.as_ref().map(facts).or_else(|| self.summary.runner.clone()),
+            runner: core
+                .runner
+                .as_ref()
+                .map(|runner| facts(runner, self.environment()))
+                .or_else(|| self.summary.runner.clone()),
             usage: Usage { state, counts: core.usage.unwrap_or_default() },
             tool_calls: core.tool_calls,
             started_at: core.started_at,
@@ -75,6 +80,13 @@ impl Machine {
             ("stop", Some(stop.deadline), format!("To end it now: holdover stop --force {run}"))
         } else if self.pending.paused && (!in_turn || call.is_some()) {
             ("pause", None, PAUSE_REMEDY.into())
+        } else if let Some(fault) = self.pending.fault.as_ref().filter(|_| !in_turn) {
+            let remedy =
+                format!("The environment {} has to answer: {fault}", self.environment().name);
+            ("environment", self.timers.get(Timer::Start), remedy)
+        } else if let Some(deadline) = self.timers.get(Timer::Preparation) {
+            let remedy = format!("Its prepare command is running: holdover logs --runner {run}");
+            ("runner", Some(deadline), remedy)
         } else if !in_turn {
             let remedy =
                 format!("Its Runner is starting, and has to reach {}", self.here.public_url);
@@ -94,10 +106,12 @@ impl Machine {
     }
 }
 
-fn facts(runner: &RunnerRecord) -> RunnerFacts {
+fn facts(runner: &RunnerRecord, environment: &Environment) -> RunnerFacts {
     // The Runner chose this text, and a NUL in it would fail the whole statement.
     let printable = |id: &String| id.chars().filter(|c| !c.is_control()).take(256).collect();
     RunnerFacts {
+        environment: environment.name.clone(),
+        launch: runner.place.label(),
         host: runner.place.host.name.clone(),
         pid: runner.process.map(|process| process.pid),
         agent_pid: runner.agent_pid,

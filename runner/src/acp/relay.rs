@@ -1,0 +1,219 @@
+//! Where all that an agent says and asks comes in, and goes on to the Runner in order.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use agent_client_protocol::v1::Responder;
+use agent_client_protocol::v1::schema::{
+    PermissionOptionKind, PromptResponse, RequestPermissionOutcome, RequestPermissionRequest,
+    RequestPermissionResponse, SelectedPermissionOutcome, SessionUpdate, StopReason,
+};
+use agent_client_protocol::{Error, is_connection_terminated, is_incoming_transport_closed};
+use holdover_protocol::acp::{Aside, Permissions};
+use holdover_protocol::catalog::Operation;
+use holdover_protocol::event::TurnEnd;
+use holdover_protocol::question::Permission;
+use parking_lot::Mutex;
+use serde_json::Value;
+use tokio::sync::{Semaphore, mpsc, oneshot};
+use tokio::time::timeout;
+
+use super::known::Known;
+use super::session::{Session, describe};
+use super::updates::{Ruling, Updates};
+use super::usage::Meter;
+use crate::log::{Log, cut};
+use crate::provider::{Report, ToolReply};
+
+/// How long a call waits for an agent to announce it: one that is known to do so, and any other.
+const ANNOUNCEMENT_PATIENCE: [Duration; 2] = [Duration::from_secs(5), Duration::from_millis(100)];
+const MAX_NOTICE_BYTES: usize = 4096;
+
+pub struct Relay {
+    pub tools: Vec<Operation>,
+    pub log: Log,
+    policy: Permissions,
+    /// Weak, since the channel's closing says that the agent is gone.
+    reports: mpsc::WeakSender<Report>,
+    /// Held while a message's reports wait for room.
+    handling: tokio::sync::Mutex<()>,
+    /// `None` until the session is open, so the history that a load replays is not said again.
+    session: Mutex<Option<(Option<Known>, Meter)>>,
+    turn: Mutex<Option<Turn>>,
+}
+
+struct Turn {
+    updates: Updates,
+    /// A permit for each call of our tools that the agent has announced and not yet made.
+    announced: Arc<Semaphore>,
+    interrupted: bool,
+}
+
+impl Relay {
+    pub fn new(
+        reports: &mpsc::Sender<Report>,
+        tools: Vec<Operation>,
+        policy: Permissions,
+        log: Log,
+    ) -> Self {
+        let (handling, session, turn) = Default::default();
+        Self { tools, log, policy, reports: reports.downgrade(), handling, session, turn }
+    }
+
+    pub fn begin_session(&self, session: &Session, dir: PathBuf) {
+        *self.session.lock() = Some((session.known, Meter::open(dir, &session.id.0)));
+    }
+
+    pub fn begin_turn(&self) {
+        let updates = Updates::new(self.tools.iter().map(|it| it.operation_id.clone()).collect());
+        *self.turn.lock() =
+            Some(Turn { updates, announced: Arc::new(Semaphore::new(0)), interrupted: false });
+    }
+
+    pub fn interrupt(&self) {
+        self.turn.lock().iter_mut().for_each(|turn| turn.interrupted = true);
+    }
+
+    /// Waits until the agent's earlier messages have been passed on.
+    pub async fn handled(&self) {
+        drop(self.handling.lock().await);
+    }
+
+    pub async fn on_update(&self, update: SessionUpdate) {
+        let (reports, announced) = {
+            let mut turn = self.turn.lock();
+            let Some(turn) = turn.as_mut() else { return };
+            let before = turn.updates.our_calls();
+            let reports = match update {
+                SessionUpdate::UsageUpdate(usage) => {
+                    let mut session = self.session.lock();
+                    let cost = session.as_mut().zip(usage.cost);
+                    Vec::from_iter(cost.and_then(|((_, meter), cost)| meter.on_cost(&cost)))
+                }
+                SessionUpdate::Notice(notice) => {
+                    let text = [Some(notice.title), notice.description].into_iter().flatten();
+                    let message = self.log.redact(&Vec::from_iter(text).join(": "));
+                    vec![Report::Aside(Aside::Notice { message: cut(message, MAX_NOTICE_BYTES) })]
+                }
+                update => turn.updates.on_update(update),
+            };
+            (reports, (turn.updates.our_calls() > before).then(|| turn.announced.clone()))
+        };
+        self.report(reports).await;
+        announced.inspect(|announced| announced.add_permits(1));
+    }
+
+    pub async fn on_reply(&self, reply: Result<PromptResponse, Error>) {
+        let failed = |reason: &str| TurnEnd::Failed { reason: Some(format!("The agent {reason}")) };
+        let end = match reply.as_ref().map(|reply| reply.stop_reason) {
+            // Its exit is reported instead, which says more.
+            Err(error) if is_gone(error) => return,
+            Err(error) => failed(&format!("failed: {}", self.log.redact(&describe(error)))),
+            Ok(StopReason::EndTurn) => TurnEnd::Completed,
+            Ok(StopReason::Cancelled) => TurnEnd::Interrupted,
+            Ok(StopReason::Refusal) => failed("refused to go on."),
+            Ok(StopReason::MaxTokens) => failed("reached its limit of tokens."),
+            Ok(_) => failed("reached its limit of model requests."),
+        };
+        let used_tools = self.turn.lock().take().is_some_and(|turn| turn.updates.used_tools());
+        let usage = reply.ok().and_then(|reply| reply.usage);
+        let mut reports = self.session.lock().as_mut().map_or(Vec::new(), |(known, meter)| {
+            meter.on_turn(usage, used_tools && *known == Some(Known::OpenCode))
+        });
+        reports.push(Report::TurnEnded(end));
+        self.report(reports).await;
+    }
+
+    /// Only ever picks an option that holds once: an agent would store any other, and apply it in
+    /// later turns and later processes.
+    pub async fn on_permission(
+        self: &Arc<Self>,
+        request: RequestPermissionRequest,
+        responder: Responder<RequestPermissionResponse>,
+    ) {
+        let RequestPermissionRequest { tool_call, options, .. } = request;
+        let cancellation = responder.cancellation();
+        let respond = move |granted: Option<bool>| {
+            let kind = granted.map(|granted| match granted {
+                true => PermissionOptionKind::AllowOnce,
+                false => PermissionOptionKind::RejectOnce,
+            });
+            let outcome = match options.into_iter().find(|option| Some(option.kind) == kind) {
+                Some(it) => {
+                    RequestPermissionOutcome::Selected(SelectedPermissionOutcome::new(it.option_id))
+                }
+                None => RequestPermissionOutcome::Cancelled,
+            };
+            // This fails only when the agent is gone.
+            let _ = responder.respond(RequestPermissionResponse::new(outcome));
+        };
+        let ruling = {
+            let mut turn = self.turn.lock();
+            let turn = turn.as_mut().filter(|turn| !turn.interrupted);
+            turn.map(|turn| turn.updates.rule(tool_call, self.policy))
+        };
+        let permission = match ruling {
+            None => return respond(None),
+            Some(Ruling::Allow) => return respond(Some(true)),
+            Some(Ruling::Deny) => return respond(Some(false)),
+            Some(Ruling::Ask(permission)) => permission,
+        };
+        let (reply, replied) = oneshot::channel();
+        self.report(vec![Report::Permission { permission, reply }]).await;
+        let relay = self.clone();
+        tokio::spawn(async move {
+            let response = relay.unless_abandoned(replied, cancellation.cancelled()).await;
+            respond(response.map(|response| Permission::is_granted(&response)));
+        });
+    }
+
+    /// `None` if the turn is over, or the agent gives up.
+    pub async fn call(
+        &self,
+        name: String,
+        input: Value,
+        given_up: impl Future,
+    ) -> Option<ToolReply> {
+        let outcome = async {
+            // A call comes by another way than the text before it, and could overtake that.
+            let announced = self.turn.lock().as_ref()?.announced.clone();
+            let is_unknown = self.session.lock().as_ref()?.0.is_none();
+            let patience = ANNOUNCEMENT_PATIENCE[usize::from(is_unknown)];
+            if let Ok(Ok(permit)) = timeout(patience, announced.acquire()).await {
+                permit.forget();
+            }
+            let (reply, replied) = oneshot::channel();
+            self.report(vec![Report::ToolCall { name, input, reply }]).await;
+            replied.await.ok()
+        };
+        self.unless_abandoned(async { outcome.await.ok_or(()) }, given_up).await
+    }
+
+    async fn unless_abandoned<T, E>(
+        &self,
+        reply: impl Future<Output = Result<T, E>>,
+        given_up: impl Future,
+    ) -> Option<T> {
+        tokio::select! {
+            biased;
+            _ = given_up => {}
+            reply = reply => return reply.ok(),
+        }
+        self.report(vec![Report::Abandoned]).await;
+        None
+    }
+
+    async fn report(&self, reports: Vec<Report>) {
+        let _handling = self.handling.lock().await;
+        let Some(sender) = self.reports.upgrade() else { return };
+        for report in reports {
+            // This fails only when the Runner has stopped listening.
+            let _ = sender.send(report).await;
+        }
+    }
+}
+
+pub fn is_gone(error: &Error) -> bool {
+    is_incoming_transport_closed(error) || is_connection_terminated(error)
+}

@@ -1,0 +1,125 @@
+//! Keeping secrets out of diagnostics.
+
+use std::cmp::Reverse;
+use std::path::Path;
+
+use holdover_protocol::acp::McpServer;
+use holdover_protocol::command::ProviderDescriptor;
+use serde_json::Value;
+use url::Url;
+
+use crate::provider::Environment;
+
+const MASK: &str = "[redacted]";
+
+/// Shorter values, such as `1` or `true`, would mask ordinary text.
+const SHORTEST_SECRET: usize = 8;
+const SHORTEST_TOKEN: usize = 20;
+
+/// Variables that describe the machine. Any other may hold a secret, whatever its name.
+const PUBLIC: [&str; 9] =
+    ["PATH", "HOME", "LANG", "LC_ALL", "TZ", "TERM", "USER", "LOGNAME", "HOSTNAME"];
+
+/// How credentials begin that an agent may have from a file in its home.
+const TOKEN_PREFIXES: [&str; 7] = ["sk-", "ghp_", "gho_", "ghs_", "github_pat_", "AIza", "eyJ"];
+
+#[derive(Default)]
+pub struct Redactor {
+    /// Longest first, so that a part of one cannot hide the whole.
+    secrets: Vec<String>,
+}
+
+impl Redactor {
+    pub fn new(environment: &Environment, descriptor: &ProviderDescriptor) -> Self {
+        let variables = environment.iter().filter(|(name, _)| !PUBLIC.iter().any(|it| *name == it));
+        let servers = descriptor.acp.iter().flat_map(|settings| settings.mcp_servers.values());
+        let of_servers = servers.flat_map(|server| match server {
+            McpServer::Stdio { env: values, .. } | McpServer::Http { headers: values, .. } => {
+                values.values()
+            }
+        });
+        let values = variables.filter_map(|(_, value)| value.to_str());
+        let mut secrets: Vec<_> =
+            values.chain(of_servers.map(String::as_str)).flat_map(forms).collect();
+        secrets.retain(|secret| secret.len() >= SHORTEST_SECRET);
+        secrets.sort_by_key(|secret| Reverse(secret.len()));
+        Self { secrets }
+    }
+
+    pub fn redact(&self, text: &str) -> String {
+        let known = self.secrets.iter().fold(text.to_owned(), |text, it| text.replace(it, MASK));
+        let is_separator = |c: char| !(c.is_ascii_alphanumeric() || "-_.~+".contains(c));
+        let (mut redacted, mut after_bearer) = (String::new(), false);
+        for piece in known.split_inclusive(is_separator) {
+            let word = piece.trim_end_matches(is_separator);
+            let suspect = after_bearer || TOKEN_PREFIXES.iter().any(|it| word.starts_with(it));
+            redacted += if suspect && word.len() >= SHORTEST_TOKEN { MASK } else { word };
+            redacted += &piece[word.len()..];
+            after_bearer = piece.eq_ignore_ascii_case("bearer ");
+        }
+        redacted
+    }
+}
+
+/// The ways in which a value may turn up. Diagnostics are read a line at a time.
+fn forms(value: &str) -> Vec<String> {
+    if value.starts_with('/') && Path::new(value).exists() {
+        return Vec::new();
+    }
+    let quoted = Value::from(value).to_string();
+    let mut forms = vec![quoted[1..quoted.len() - 1].to_owned()];
+    forms.extend(value.lines().map(|line| line.trim().to_owned()));
+    forms.extend(
+        ["Bearer ", "Basic "].iter().filter_map(|it| value.strip_prefix(it)).map(String::from),
+    );
+    forms.extend(Url::parse(value).ok().and_then(|url| url.password().map(String::from)));
+    forms.extend(serde_json::from_str(value).iter().flat_map(credentials));
+    forms
+}
+
+/// Agents take whole configurations in one variable.
+fn credentials(json: &Value) -> Vec<String> {
+    let is_secret =
+        |name: &str| ["key", "token", "secret", "pass", "auth"].iter().any(|it| name.contains(it));
+    let members = json.as_object().into_iter().flatten();
+    let found = members.flat_map(|(name, value)| match value {
+        Value::String(text) if is_secret(&name.to_lowercase()) => forms(text),
+        value => credentials(value),
+    });
+    found.collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn secrets_are_masked_in_each_form_and_other_text_is_kept() {
+        let environment = [
+            ("PATH", "/usr/bin:/opt/bin"),
+            ("DEBUG", "true"),
+            ("CONFIG", r#"{"model":"some-model","provider":{"apiKey":"from-the-json"}}"#),
+            ("ANY_NAME", "pass\"word-1"),
+            ("KEY", "first line of a key\nsecond line of it"),
+            ("DB", "postgres://app:hunter2-hunter2@db/app"),
+        ];
+        let environment = environment.map(|(name, value)| (name.into(), value.into())).into();
+        let redactor = Redactor::new(&environment, &ProviderDescriptor::default());
+        for (text, redacted) in [
+            (
+                "true: no git in /usr/bin:/opt/bin, naïve",
+                "true: no git in /usr/bin:/opt/bin, naïve",
+            ),
+            (r#"pass"word-1 {"key":"pass\"word-1"}"#, r#"[redacted] {"key":"[redacted]"}"#),
+            ("  second line of it", "  [redacted]"),
+            ("some-model refused from-the-json", "some-model refused [redacted]"),
+            ("password=hunter2-hunter2", "password=[redacted]"),
+            (
+                "Bearer 0123456789abcdefghij, sk-0123456789abcdefghij",
+                "Bearer [redacted], [redacted]",
+            ),
+        ] {
+            assert_eq!(redactor.redact(text), redacted);
+        }
+    }
+}
