@@ -2,17 +2,30 @@
 
 use std::io::{self, IsTerminal};
 
-use tracing_subscriber::EnvFilter;
+use tracing::Level;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+use tracing_subscriber::{EnvFilter, fmt};
 
 use super::terminal;
 
+const FORMAT: &str = "HOLDOVER_LOG_FORMAT";
+
 pub fn start(default_filter: &str) {
-    let given = std::env::var("RUST_LOG").ok().filter(|filter| !filter.trim().is_empty());
-    tracing_subscriber::fmt()
-        .with_env_filter(EnvFilter::new(given.as_deref().unwrap_or(default_filter)))
-        .with_ansi(io::stderr().is_terminal() && terminal::wants_colour())
-        // It would report a closed stderr on stderr, and panic.
-        .log_internal_errors(false)
-        .with_writer(io::stderr)
-        .init();
+    let variable = |name| std::env::var(name).ok().filter(|value| !value.trim().is_empty());
+    let wanted = EnvFilter::new(variable("RUST_LOG").as_deref().unwrap_or(default_filter));
+    // Below a warning, libraries quote what passes through them: headers, frames and prompts.
+    let discreet = Targets::new().with_target("holdover", Level::TRACE).with_default(Level::WARN);
+    let log = tracing_subscriber::registry().with(wanted).with(discreet);
+    // It would report a closed stderr on stderr, and panic.
+    let lines = fmt::layer().log_internal_errors(false).with_writer(io::stderr);
+
+    let format = variable(FORMAT).map(|format| format.trim().to_lowercase());
+    if format.as_deref() == Some("json") {
+        return log.with(lines.json().flatten_event(true).with_span_list(false)).init();
+    }
+    log.with(lines.with_ansi(io::stderr().is_terminal() && terminal::wants_colour())).init();
+    if format.is_some_and(|format| format != "text") {
+        tracing::warn!("{FORMAT} must be text or json");
+    }
 }
