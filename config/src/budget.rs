@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 #[serde(default, deny_unknown_fields)]
 pub struct Budget {
     /// Input and output tokens together.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(deserialize_with = "crate::schema::count", skip_serializing_if = "Option::is_none")]
     pub max_tokens: Option<u64>,
     /// Counts only where the provider reports a cost.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -17,7 +17,7 @@ pub struct Budget {
     #[serde(with = "crate::duration", skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<crate::schema::Span>")]
     pub max_duration: Option<Duration>,
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(deserialize_with = "crate::schema::count", skip_serializing_if = "Option::is_none")]
     pub max_tool_calls: Option<u64>,
 }
 

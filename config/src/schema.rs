@@ -1,4 +1,17 @@
-//! JSON Schemas for types of other crates, for `#[schemars(with)]`.
+//! What keeps a request's type and its JSON Schema in step.
+
+use serde::de::Error;
+use serde::{Deserialize, Deserializer};
+
+/// For `#[serde(deserialize_with)]`. To JSON Schema `900.0` is an integer, and none is too large.
+pub fn count<'de, D: Deserializer<'de>>(from: D) -> Result<Option<u64>, D::Error> {
+    let read = |number: serde_json::Number| {
+        let whole = number.as_f64().filter(|it| *it >= 0.0 && it.fract() == 0.0);
+        let count = number.as_u64().or(whole.map(|it| it as u64));
+        count.ok_or_else(|| D::Error::custom("expected a whole number, zero or more"))
+    };
+    Option::deserialize(from)?.map(read).transpose()
+}
 
 /// Gives a type an inline schema.
 #[macro_export]

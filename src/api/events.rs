@@ -13,7 +13,7 @@ use holdover_actors::log::{Body, Cursor, Entry, Follow, Mark, Transcript, Update
 use holdover_config::inline_schema;
 use holdover_storage::{Position, RunId, RunRecord};
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::auth::Caller;
@@ -97,6 +97,13 @@ pub(super) fn with_heartbeat(
     }
 }
 
+/// To be appended to the agent's message of that number.
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Text {
+    message: u32,
+    text: String,
+}
+
 /// JSON has no raw line breaks, so no agent text can begin a field or an event of its own.
 fn encode(update: Update, cursor: &mut Cursor) -> String {
     let event = |name: &str, id: Cursor, data| format!("id: {id}\nevent: {name}\ndata: {data}\n\n");
@@ -107,10 +114,8 @@ fn encode(update: Update, cursor: &mut Cursor) -> String {
     let encode = |entry: Entry| {
         *cursor = Cursor(entry.end());
         let (name, data) = match entry.body {
-            Body::Text { message, text } => ("text", json!({ "message": message, "text": text })),
-            Body::Preview { message, text } => {
-                ("preview", json!({ "message": message, "text": text }))
-            }
+            Body::Text { message, text } => ("text", json!(Text { message, text })),
+            Body::Preview { message, text } => ("preview", json!(Text { message, text })),
             Body::Mark { at, mark } => {
                 let mut data = match &mark {
                     Mark::Usage(counts) => json!(CountsView::from(*counts)),

@@ -6,6 +6,7 @@ mod companies;
 mod controls;
 mod decisions;
 mod drains;
+mod event_schema;
 mod events;
 mod goals;
 mod input;

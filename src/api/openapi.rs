@@ -105,7 +105,7 @@ impl Schemas {
     /// No body reads as `{}`, so one is required only if some field is.
     fn request_body(&mut self, body: &Content) -> Value {
         let whole = (body.schema)(&mut self.parameters);
-        let required = ["required", "anyOf"].iter().any(|rule| whole.get(*rule).is_some());
+        let required = ["required", "anyOf", "oneOf"].iter().any(|rule| whole.get(*rule).is_some());
         json!({ "required": required, "content": content(body, &mut self.requests) })
     }
 

@@ -113,6 +113,12 @@ impl Operation {
         self.respond(status, about, Some(Content { media_type, schema: String::json_schema }))
     }
 
+    /// Server-sent events, each of which is a `T`.
+    pub fn events<T: JsonSchema>(self, about: &'static str) -> Self {
+        let content = Content { media_type: "text/event-stream", ..Content::json::<T>() };
+        self.respond(200, about, Some(content))
+    }
+
     pub fn empty(self, status: u16, about: &'static str) -> Self {
         self.respond(status, about, None)
     }

@@ -114,11 +114,7 @@ fn of_following() -> Vec<Operation> {
             .by(Who::Viewer)
             .query::<events::EventsQuery>()
             .headers::<events::EventsHeaders>()
-            .stream(
-                200,
-                "text/event-stream",
-                "Named events with JSON data. The last is `end`, with the run, or `problem`",
-            )
+            .events::<event_schema::Event>("Events, of which the last is `end` or `problem`")
             .problems(&[InvalidCursor]),
         get("/v1/runs/{run}/wait", "waitForRun", events::wait)
             .about("Wait for a run to finish.")

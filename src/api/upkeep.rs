@@ -18,8 +18,9 @@ use super::problem::{Code, Problem};
 use super::view::RunView;
 use super::{Reply, Shared, input};
 
-fn page(limit: Option<i64>, most: i64) -> Result<i64, Problem> {
-    let limit = Some(limit.unwrap_or(most)).filter(|limit| (1..=most).contains(limit));
+fn page(limit: Option<u64>, most: i64) -> Result<i64, Problem> {
+    let limit = limit.map_or(Some(most), |limit| limit.try_into().ok());
+    let limit = limit.filter(|limit| (1..=most).contains(limit));
     limit.ok_or_else(|| Problem::invalid(format!("limit: give 1 to {most}.")))
 }
 
@@ -28,7 +29,7 @@ fn page(limit: Option<i64>, most: i64) -> Result<i64, Problem> {
 pub(super) struct ReadinessQuery {
     cursor: Option<String>,
     #[schemars(range(min = 1, max = readiness::MAX_PAGE))]
-    limit: Option<i64>,
+    limit: Option<u64>,
     /// With `false`, sessions that only a follow-up would need are left out.
     retained: Option<bool>,
 }
@@ -56,7 +57,8 @@ pub(super) struct Prune {
     delete_runs: bool,
     cursor: Option<String>,
     #[schemars(range(min = 1, max = retention::PAGE))]
-    limit: Option<i64>,
+    #[serde(default, deserialize_with = "holdover_config::schema::count")]
+    limit: Option<u64>,
 }
 
 pub(super) async fn prune(api: Shared, _: Operator, body: Payload) -> Reply {

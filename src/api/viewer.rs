@@ -136,6 +136,7 @@ impl Api {
 pub(super) struct NewViewToken {
     /// How long it lasts. By default, 900.
     #[schemars(range(min = 1, max = MAX_SECONDS))]
+    #[serde(default, deserialize_with = "holdover_config::schema::count")]
     seconds: Option<u64>,
 }
 

@@ -46,12 +46,18 @@ impl Document {
         };
         let media_type = reply.headers["content-type"].to_str().unwrap().split(';').next().unwrap();
         let content = content.get(media_type).unwrap_or_else(|| panic!("{media_type}: {what}"));
-        let schema = json!({ "allOf": [content["schema"]], "components": self.0["components"] });
-        let validator = jsonschema::options().should_validate_formats(true).build(&schema).unwrap();
-        if let Err(error) = validator.validate(&reply.body) {
-            panic!("{error} at {}: {what}", error.instance_path());
+        if media_type != "text/event-stream" {
+            self.check(&content["schema"], &reply.body, &what);
         }
         reply
+    }
+
+    fn check(&self, schema: &Value, value: &Value, what: &str) {
+        let schema = json!({ "allOf": [schema], "components": self.0["components"] });
+        let validator = jsonschema::options().should_validate_formats(true).build(&schema).unwrap();
+        if let Err(error) = validator.validate(value) {
+            panic!("{error} at {}: {what}", error.instance_path());
+        }
     }
 }
 
@@ -123,7 +129,7 @@ async fn the_document_describes_the_routes_their_tokens_and_their_replies() {
 
     // A run in each state that has fields of its own.
     world.tools.refuse_next(500);
-    let prompt = "ask; tool charge; usage 5 7 0.5; finish";
+    let prompt = "say 2; ask; tool charge; usage 5 7 0.5; finish";
     let body = json!({ "agent": AGENT, "prompt": prompt, "company": "acme", "criteria": ["a"] });
     let run = Run(call("startRun", none, body, 201).await);
     let id = run.to_string();
@@ -140,6 +146,10 @@ async fn the_document_describes_the_routes_their_tokens_and_their_replies() {
         call("waitForRun", of_run, Value::Null, 200).await["status"] == "succeeded"
     })
     .await;
+    for (name, data) in server.follow(&run).ended().await.events {
+        let schema = json!({ "$ref": format!("#/components/schemas/Event.{name}") });
+        document.check(&schema, &data, &name);
+    }
     let stopped = server.start("sleep 600000").await.to_string();
     call("stopRun", [&stopped, ""], json!({ "reason": "Enough." }), 202).await;
 
