@@ -1,43 +1,60 @@
-//! The HTTP server: actix-web's own, but for how its sockets are read.
+//! The HTTP server: actix-web's own, but with TLS of ours, and sockets that a handler can take.
 //!
-//! actix reads all that a socket has before it passes any on, and never shrinks the buffer. A
-//! Runner's replay would so leave its connection with up to 256 KiB for good.
+//! actix keeps about 50 KiB of buffers for each connection, which is half of all that a run costs.
+//! So a Runner's socket leaves it as soon as the upgrade is agreed.
 
+use std::cell::RefCell;
 use std::io;
 use std::net::TcpListener;
 use std::pin::Pin;
-use std::task::{Context, Poll, ready};
+use std::rc::Rc;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use actix_http::HttpService;
 use actix_http::error::DispatchError;
 use actix_service::{IntoServiceFactory, ServiceFactoryExt, fn_service, map_config};
 use actix_web::dev::{AppConfig, Server};
-use actix_web::{App, web};
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use actix_web::web::ServiceConfig;
+use actix_web::{App, HttpRequest, HttpResponse};
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
 use tokio::net::TcpStream;
+use tokio_util::sync::CancellationToken;
 
-use crate::api::{self, Api};
+pub use crate::listener::bind;
+pub use crate::tls::Tls;
+use crate::tls::Transport;
 
-/// actix makes its buffer larger when it has less room than this.
-const GROWS_BELOW: usize = 1024;
-
-pub(crate) fn serve(listener: TcpListener, api: web::Data<Api>) -> io::Result<Server> {
+/// Serves `routes`. Connections that are kept alive are closed once `closing` is cancelled.
+pub fn serve(
+    listener: TcpListener,
+    tls: Option<Tls>,
+    closing: CancellationToken,
+    routes: impl Fn(&mut ServiceConfig) + Clone + Send + 'static,
+) -> io::Result<Server> {
     let service = move || {
-        let app = App::new().app_data(api.clone()).configure(api::routes).into_factory();
+        let app = App::new().configure(&routes).into_factory();
         let app =
             map_config(app.map_err(|error| error.error_response()), |()| AppConfig::default());
-        let closing = api.closing.clone();
+        let (closing, tls) = (closing.clone(), tls.clone());
         let http = HttpService::build()
             .graceful_shutdown_signal(move || closing.clone().cancelled_owned())
             .client_disconnect_timeout(Duration::from_secs(1))
             // Otherwise a viewer that has left is noticed only by a write.
             .h1_allow_half_closed(false)
+            .on_connect_ext(|socket: &Lent, data| drop(data.insert(socket.clone())))
             .h1(app);
-        let accept = async |socket: TcpStream| {
-            socket.set_nodelay(true)?;
-            let peer = socket.peer_addr().ok();
-            Ok::<_, DispatchError>((Paced { socket, filled: false }, peer))
+        let accept = move |socket: TcpStream| {
+            let tls = tls.clone();
+            async move {
+                socket.set_nodelay(true)?;
+                let peer = socket.peer_addr()?;
+                let socket = match tls {
+                    Some(tls) => tls.accept(socket, peer).await?,
+                    None => Transport::Left(socket),
+                };
+                Ok::<_, DispatchError>((Lent(Rc::new(RefCell::new(Some(socket)))), Some(peer)))
+            }
         };
         fn_service(accept).and_then(http)
     };
@@ -45,42 +62,62 @@ pub(crate) fn serve(listener: TcpListener, api: web::Data<Api>) -> io::Result<Se
     Ok(server.listen("holdover", listener, service)?.run())
 }
 
-/// A socket that yields after each read which nearly fills the reader's buffer.
-struct Paced {
-    socket: TcpStream,
-    filled: bool,
+/// Takes the request's socket away from the server, and sends the head of `upgrade` on it. A client
+/// says nothing more until it has that. `None` if the server is a host application's.
+pub(crate) async fn take_upgraded(
+    request: &HttpRequest,
+    upgrade: &HttpResponse,
+) -> Option<io::Result<Transport>> {
+    let mut socket = request.conn_data::<Lent>()?.0.take()?;
+    let send = async move {
+        let mut head = b"HTTP/1.1 101 Switching Protocols\r\nconnection: upgrade\r\n".to_vec();
+        for (name, value) in upgrade.headers() {
+            head.extend([name.as_str().as_bytes(), b": ", value.as_bytes(), b"\r\n"].concat());
+        }
+        head.extend(b"\r\n");
+        socket.write_all(&head).await?;
+        socket.flush().await?;
+        Ok(socket)
+    };
+    Some(send.await)
 }
 
-impl AsyncRead for Paced {
+/// A socket that actix has the use of until it is taken. After that a write fails, which ends the
+/// connection for actix.
+#[derive(Clone)]
+struct Lent(Rc<RefCell<Option<Transport>>>);
+
+impl Lent {
+    fn with<T>(
+        &self,
+        act: impl FnOnce(Pin<&mut Transport>) -> Poll<io::Result<T>>,
+    ) -> Option<Poll<io::Result<T>>> {
+        self.0.borrow_mut().as_mut().map(|socket| act(Pin::new(socket)))
+    }
+}
+
+impl AsyncRead for Lent {
     fn poll_read(
-        mut self: Pin<&mut Self>,
+        self: Pin<&mut Self>,
         cx: &mut Context,
         buffer: &mut ReadBuf,
     ) -> Poll<io::Result<()>> {
-        if std::mem::take(&mut self.filled) {
-            cx.waker().wake_by_ref();
-            return Poll::Pending;
-        }
-        ready!(Pin::new(&mut self.socket).poll_read(cx, buffer))?;
-        self.filled = buffer.remaining() < GROWS_BELOW;
-        Poll::Ready(Ok(()))
+        // An end of file would make actix drop the handler that has taken it.
+        self.with(|socket| socket.poll_read(cx, buffer)).unwrap_or(Poll::Pending)
     }
 }
 
-impl AsyncWrite for Paced {
-    fn poll_write(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context,
-        bytes: &[u8],
-    ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.socket).poll_write(cx, bytes)
+impl AsyncWrite for Lent {
+    fn poll_write(self: Pin<&mut Self>, cx: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        let taken = || Poll::Ready(Err(io::ErrorKind::BrokenPipe.into()));
+        self.with(|socket| socket.poll_write(cx, bytes)).unwrap_or_else(taken)
     }
 
-    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.socket).poll_flush(cx)
+    fn poll_flush(self: Pin<&mut Self>, cx: &mut Context) -> Poll<io::Result<()>> {
+        self.with(|socket| socket.poll_flush(cx)).unwrap_or(Poll::Ready(Ok(())))
     }
 
-    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.socket).poll_shutdown(cx)
+    fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context) -> Poll<io::Result<()>> {
+        self.with(|socket| socket.poll_shutdown(cx)).unwrap_or(Poll::Ready(Ok(())))
     }
 }

@@ -9,7 +9,8 @@ use url::Url;
 /// Every Runner of a server that has died dials at the same moment.
 const BACKLOG: i32 = 4096;
 
-pub(crate) fn bind(listen: &str) -> io::Result<TcpListener> {
+/// Takes `host:port`.
+pub fn bind(listen: &str) -> io::Result<TcpListener> {
     let address = listen.to_socket_addrs()?.next().ok_or(io::ErrorKind::AddrNotAvailable)?;
     match bind_to(address) {
         // "All interfaces" has to work on a machine without IPv6 too.
@@ -48,6 +49,14 @@ pub(crate) fn network_url(address: SocketAddr) -> Url {
         });
         addresses.filter(|ip| !ip.is_loopback()).min_by_key(IpAddr::is_ipv6)
     })
+}
+
+/// The same, for a listener that terminates TLS.
+pub(crate) fn secure_url(address: SocketAddr) -> Url {
+    let mut url = network_url(address);
+    // The port is set again because a URL leaves out its scheme's own. Neither can fail for `http`.
+    let _ = url.set_scheme("https").and(url.set_port(Some(address.port())));
+    url
 }
 
 fn url(mut address: SocketAddr, for_all_interfaces: impl FnOnce() -> Option<IpAddr>) -> Url {

@@ -1,36 +1,16 @@
-//! A whole server: store, controller and HTTP listener.
-
-use std::io;
-use std::time::{Duration, Instant};
+//! A whole server: Holdover, embedded in an application that has no routes of its own.
 
 use actix_web::dev::ServerHandle;
-use actix_web::web;
-use holdover_actors::{Controller, ControllerOptions};
 use holdover_config::{Config, ServerSettings};
-use holdover_storage::{OpenError, Store, StoreOptions};
-use tokio_util::sync::CancellationToken;
 use url::Url;
 
-use crate::api::Api;
-use crate::{http, listener};
-
-/// A database that is started together with its servers may be a little behind them.
-const DATABASE_PATIENCE: Duration = Duration::from_secs(10);
-
-#[derive(Debug, thiserror::Error)]
-pub enum StartError {
-    #[error(transparent)]
-    Database(#[from] OpenError),
-    #[error("cannot listen on {address}: {cause}")]
-    Listen { address: String, cause: io::Error },
-    #[error("{0}")]
-    Controller(Box<dyn std::error::Error + Send + Sync>),
-}
+use crate::embed::Source;
+use crate::tls::Tls;
+use crate::{Holdover, Runner, StartError, http, listener};
 
 pub struct Server {
-    controller: Controller,
+    holdover: Holdover,
     http: ServerHandle,
-    closing: CancellationToken,
     url: Url,
 }
 
@@ -40,59 +20,40 @@ impl Server {
     ///
     /// `runner_command` is the program and arguments that start the built-in Runner.
     pub async fn start(
-        settings: ServerSettings,
+        mut settings: ServerSettings,
         config: Config,
         runner_command: Vec<String>,
     ) -> Result<Self, StartError> {
-        let store = open_store(&settings).await?;
-        let cannot_listen = |cause| StartError::Listen { address: settings.listen.clone(), cause };
-        let socket = listener::bind(&settings.listen).map_err(cannot_listen)?;
+        let listen = settings.listen.clone();
+        let cannot_listen = |cause| StartError::Listen { address: listen.clone(), cause };
+        let socket = listener::bind(&listen).map_err(cannot_listen)?;
         let address = socket.local_addr().map_err(cannot_listen)?;
-        let url = listener::local_url(address);
+        let tls = settings.tls.as_ref().map(Tls::new).transpose();
+        let tls = tls.map_err(|error| StartError::Tls(error.into()))?;
+        if tls.is_some() {
+            settings.advertise_url.get_or_insert_with(|| listener::secure_url(address));
+        }
 
-        let options = ControllerOptions {
-            config,
-            public_url: settings.public_url.unwrap_or_else(|| url.clone()),
-            advertise_url: settings.advertise_url.unwrap_or_else(|| listener::network_url(address)),
-            runner_command,
-        };
-        let controller = Controller::start(store, options).await.map_err(StartError::Controller)?;
-        let closing = CancellationToken::new();
-        let api = web::Data::new(Api {
-            controller: controller.clone(),
-            operator_token: settings.operator_token,
-            closing: closing.clone(),
-        });
-        let server = http::serve(socket, api).map_err(cannot_listen)?;
+        let mut builder = Holdover::builder(Runner::command(runner_command));
+        (builder.settings, builder.source) = (Some(settings), Source::Read(config.into()));
+        let holdover = builder.start(address).await?;
+        let (mounted, closing) = (holdover.clone(), holdover.api.closing.clone());
+        let server =
+            http::serve(socket, tls, closing, move |app| _ = app.service(mounted.routes()));
+        let server = server.map_err(cannot_listen)?;
         let http = server.handle();
         actix::spawn(server);
-        Ok(Self { controller, http, closing, url })
+        Ok(Self { holdover, http, url: listener::local_url(address) })
     }
 
-    /// This server's own address.
+    /// Where a client on this machine reaches it, which needs no TLS.
     pub fn url(&self) -> &Url {
         &self.url
     }
 
     /// Hands every run over, lets tool calls under way finish, and stops listening.
     pub async fn shutdown(self) {
-        self.controller.shutdown().await;
-        self.closing.cancel();
+        self.holdover.shutdown().await;
         self.http.stop(true).await;
-    }
-}
-
-async fn open_store(settings: &ServerSettings) -> Result<Store, OpenError> {
-    let began = Instant::now();
-    loop {
-        let url = settings.database_url.expose();
-        let options = StoreOptions { schema: settings.schema.clone(), ..StoreOptions::default() };
-        match Store::open(url, &settings.keys, options).await {
-            Err(error) if error.is_transient() && began.elapsed() < DATABASE_PATIENCE => {
-                tracing::warn!(%error, "waiting for the database");
-                tokio::time::sleep(Duration::from_secs(1)).await;
-            }
-            opened => return opened,
-        }
     }
 }

@@ -1,21 +1,28 @@
 //! One Runner's socket: the handshake, finding the run's owner, and then framing and encryption.
 
-use std::io::ErrorKind::InvalidData;
+mod dial;
+mod socket;
+
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use actix_ws::{AggregatedMessage, AggregatedMessageStream, MessageStream, Session};
-use futures::StreamExt;
+use actix_http::ws::Codec as WebSocketCodec;
+use actix_ws::{Message, MessageStream, Session};
+use bytes::Bytes;
 use holdover_protocol::channel::Channel;
 use holdover_protocol::credential::nonce;
 use holdover_protocol::handshake::{Challenged, CredentialKind, Grant, Hello};
-use holdover_protocol::message::{Binding, Codec, FromRunner, ToRunner};
-use holdover_protocol::{MAX_FRAME_BYTES, ProtocolError};
+use holdover_protocol::message::{Binding, Codec, FromRunner, ToRunner, Welcome};
+use holdover_protocol::{Identity, ProtocolError};
 use holdover_storage::{Head, RunId, ServerId, StorageError};
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio::time::{Instant, MissedTickBehavior, interval_at, timeout};
 
+pub(crate) use self::dial::{Ingress, keep_dialling};
+use self::socket::Socket;
 use crate::backoff::Backoff;
 use crate::boot::{Boot, RunHandle};
 use crate::registry::Event;
@@ -25,12 +32,13 @@ use crate::run::{Admit, Attach, Feeding, Frames, now, open_state};
 
 /// A Runner gives each step 2 s, and retries when it is closed on.
 const STEP: Duration = Duration::from_millis(1800);
-const WRITE_TIMEOUT: Duration = Duration::from_secs(20);
+const WELCOME_TIMEOUT: Duration = Duration::from_secs(20);
 /// A machine can vanish without closing its sockets. The pings also keep a proxy's idle timeout off
 /// a quiet Runner.
 const PING_AFTER: Duration = Duration::from_secs(25);
 const MAX_SILENT_TICKS: u32 = 2;
 const FRAMES_PER_LOT: usize = 256;
+const BYTES_PER_LOT: usize = 1024 * 1024;
 /// A Runner's ping waits behind its backlog, so whoever works through one must speak up unasked.
 const BYTES_PER_PONG: usize = 512 * 1024;
 /// Above the most commands that a run can have without results.
@@ -57,33 +65,39 @@ pub struct Greeter {
 impl Greeter {
     /// Serves a Runner that has dialled for `run`, until the socket closes. An imported Runner's
     /// URL may name none.
-    pub async fn serve(self, run: Option<RunId>, session: Session, stream: MessageStream) {
-        static LINKS: AtomicU64 = AtomicU64::new(0);
-        let link = LinkId(LINKS.fetch_add(1, Ordering::Relaxed));
-        let stream = stream.max_frame_size(MAX_FRAME_BYTES).aggregate_continuations();
-        let stream = stream.max_continuation_size(MAX_FRAME_BYTES);
-        let mut socket = Socket { session, stream };
+    pub fn serve(
+        self,
+        run: Option<RunId>,
+        session: Session,
+        stream: MessageStream,
+    ) -> impl Future<Output = ()> {
+        self.attend(run, Socket::hosted(session, stream))
+    }
 
+    /// The same, on a socket that has been taken from the HTTP server and upgraded.
+    pub fn serve_own<S: AsyncRead + AsyncWrite + Unpin + 'static>(
+        self,
+        run: Option<RunId>,
+        upgraded: S,
+    ) -> impl Future<Output = ()> + use<S> {
+        self.attend(run, Socket::own(upgraded, WebSocketCodec::new()))
+    }
+
+    async fn attend(self, run: Option<RunId>, mut socket: Socket) {
         // Boxed, so that its room is given back.
-        let greeted = Box::pin(socket.greet(&self.boot, run, link)).await;
+        let greeted = Box::pin(socket.greet(&self.boot, run)).await;
         drop(self.permit);
         match greeted {
-            Ok(connection) => connection.serve(&mut socket).await,
+            Ok(connection) => connection.serve(socket).await,
             Err(reason) => tracing::debug!(?run, %reason, "a Runner was not let in"),
         }
-        let _ = timeout(STEP, socket.session.close(None)).await;
     }
-}
-
-struct Socket {
-    session: Session,
-    stream: AggregatedMessageStream,
 }
 
 struct Connection {
     link: LinkId,
     run: actix::Addr<crate::run::RunActor>,
-    hello: Hello,
+    identity: Identity,
     channel: Channel,
     outbound: mpsc::Receiver<Box<ToRunner>>,
     /// Opened, and not yet with the run.
@@ -94,38 +108,26 @@ async fn step<T>(work: impl Future<Output = Result<T, Ended>>) -> Result<T, Ende
     timeout(STEP, work).await.unwrap_or(Err(Ended::Late))
 }
 
-async fn write(sending: impl Future<Output = Result<(), actix_ws::Closed>>) -> Result<(), Ended> {
-    timeout(WRITE_TIMEOUT, sending).await.map_err(|_| Ended::Late)?.map_err(|_| Ended::Closed)
-}
-
 impl Socket {
     async fn greet(
         &mut self,
         boot: &Arc<Boot>,
         run: Option<RunId>,
-        link: LinkId,
-    ) -> Result<Connection, Ended> {
-        let hello = Hello::decode(&step(self.read()).await?)?;
+    ) -> Result<Box<Connection>, Ended> {
+        static LINKS: AtomicU64 = AtomicU64::new(0);
+        let link = LinkId(LINKS.fetch_add(1, Ordering::Relaxed));
+        let hello = Hello::decode(&step(self.next_text()).await?)?;
         let (run, owner, grant) = step(find_grant(boot, run, &hello)).await?;
         let (challenged, challenge) = Challenged::new(&hello, &grant, nonce());
-        write(self.session.text(challenge)).await?;
-        let channel = challenged.verify(&step(self.read()).await?)?;
+        self.send(Message::Text(challenge.into())).await?;
+        let channel = challenged.verify(&step(self.next_text()).await?)?;
 
         // Only a Runner that has proved itself can take a run from a live owner.
         let run = step(acquire(boot, run, owner)).await?.address;
         let (sender, outbound) = mpsc::channel(OUTBOUND_MESSAGES);
-        run.do_send(Attach { link, hello: Box::new(hello.clone()), grant, outbound: sender });
-        Ok(Connection { link, run, hello, channel, outbound, frames: Vec::new() })
-    }
-
-    async fn read(&mut self) -> Result<String, Ended> {
-        loop {
-            match self.stream.next().await {
-                Some(Ok(AggregatedMessage::Text(text))) => return Ok(text.into()),
-                Some(Ok(AggregatedMessage::Ping(_) | AggregatedMessage::Pong(_))) => {}
-                _ => return Err(Ended::Closed),
-            }
-        }
+        let identity = hello.claims.identity.clone();
+        run.do_send(Attach { link, hello: Box::new(hello), grant, outbound: sender });
+        Ok(Box::new(Connection { link, run, identity, channel, outbound, frames: Vec::new() }))
     }
 }
 
@@ -208,34 +210,42 @@ async fn acquire(
 }
 
 impl Connection {
-    async fn serve(mut self, socket: &mut Socket) {
-        let Err(ended) = self.relay(socket).await;
+    async fn serve(mut self: Box<Self>, mut socket: Socket) {
+        let first = timeout(WELCOME_TIMEOUT, self.outbound.recv()).await;
+        let Err(ended) = match first.ok().flatten().map(|first| *first) {
+            Some(ToRunner::Welcome(welcome)) => {
+                self.channel.sealer.keep_to(welcome.limits());
+                socket = socket.taking(welcome.limits().frame_bytes);
+                self.relay(&mut socket, welcome).await
+            }
+            _ => Err(Ended::Closed),
+        };
         // What came before a bad frame or a close still counts.
         if !self.frames.is_empty() {
             self.pass_on(None);
         }
         let refusal = match ended {
             Ended::Refused(error) => {
-                tracing::warn!(run = self.hello.claims.identity.run_id, %error, "refused a frame");
+                tracing::warn!(run = self.identity.run_id, %error, "refused a frame");
                 Some(error)
             }
             _ => None,
         };
         self.run.do_send(Feeding(Input::Detached { link: self.link, refusal }));
+        socket.close().await;
     }
 
-    async fn relay(&mut self, socket: &mut Socket) -> Result<std::convert::Infallible, Ended> {
-        let first = timeout(WRITE_TIMEOUT, self.outbound.recv()).await.map_err(|_| Ended::Late)?;
-        let Some(ToRunner::Welcome(welcome)) = first.map(|first| *first) else {
-            return Err(Ended::Closed);
-        };
+    async fn relay(
+        &mut self,
+        socket: &mut Socket,
+        welcome: Box<Welcome>,
+    ) -> Result<Infallible, Ended> {
         let binding = Binding {
             connection_id: format!("connection-{}", &nonce()[..16]),
             connection_lease_id: welcome.connection_lease_id.clone(),
         };
-        let codec = Codec::new(self.hello.claims.identity.clone(), binding);
-        let Socket { session, stream } = socket;
-        self.send(session, &codec, &ToRunner::Welcome(welcome)).await?;
+        let codec = Codec::new(self.identity.clone(), binding);
+        self.send(socket, &codec, &ToRunner::Welcome(welcome)).await?;
 
         // Frames are opened while the run is busy with the last lot, up to a limit, since they
         // take several times the room in the socket's buffers.
@@ -245,22 +255,22 @@ impl Connection {
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let mut silent_ticks = 0;
         loop {
-            let has_room = self.frames.len() < FRAMES_PER_LOT && bytes < MAX_FRAME_BYTES;
+            let has_room = self.frames.len() < FRAMES_PER_LOT && bytes < BYTES_PER_LOT;
             tokio::select! {
                 biased;
                 message = self.outbound.recv() => {
-                    self.send(session, &codec, &*message.ok_or(Ended::Closed)?).await?;
+                    self.send(socket, &codec, &*message.ok_or(Ended::Closed)?).await?;
                 }
-                message = stream.next(), if has_room => {
+                message = socket.next(), if has_room => {
                     silent_ticks = 0;
-                    bytes += self.open(session, &codec, message).await?;
+                    bytes += self.open(socket, &codec, message?).await?;
                 }
                 permit = turn.clone().acquire_owned(), if !self.frames.is_empty() => {
                     self.pass_on(permit.ok());
                     since_pong += std::mem::take(&mut bytes);
                     if since_pong >= BYTES_PER_PONG {
                         since_pong = 0;
-                        write(session.pong(b"")).await?;
+                        socket.send(Message::Pong(Bytes::new())).await?;
                     }
                 }
                 _ = ticks.tick(), if has_room => {
@@ -268,7 +278,7 @@ impl Connection {
                     if silent_ticks > MAX_SILENT_TICKS {
                         return Err(Ended::Late);
                     }
-                    write(session.ping(b"")).await?;
+                    socket.send(Message::Ping(Bytes::new())).await?;
                 }
             }
         }
@@ -281,38 +291,28 @@ impl Connection {
 
     async fn send(
         &mut self,
-        session: &mut Session,
+        socket: &mut Socket,
         codec: &Codec,
         message: &ToRunner,
     ) -> Result<(), Ended> {
-        write(session.text(self.channel.sealer.seal(codec.encode_to_runner(message))?)).await
+        let frame = self.channel.sealer.seal(codec.encode_to_runner(message))?;
+        socket.send(Message::Text(frame.into())).await
     }
 
     /// Gives the length of the frame, if it was one for the run.
     async fn open(
         &mut self,
-        session: &mut Session,
+        socket: &mut Socket,
         codec: &Codec,
-        message: Option<Result<AggregatedMessage, actix_ws::ProtocolError>>,
+        message: Message,
     ) -> Result<usize, Ended> {
-        match message.ok_or(Ended::Closed)? {
-            Ok(AggregatedMessage::Text(frame)) => {
+        match message {
+            Message::Text(frame) => {
                 self.frames.push(codec.decode_from_runner(&self.channel.opener.open(&frame)?)?);
-                return Ok(frame.len());
+                Ok(frame.len())
             }
-            Ok(AggregatedMessage::Ping(bytes)) => write(session.pong(&bytes)).await?,
-            Ok(AggregatedMessage::Pong(_)) => {}
-            Ok(AggregatedMessage::Binary(_)) => Err(ProtocolError::Unexpected("a text frame"))?,
-            Err(actix_ws::ProtocolError::Overflow) => {
-                Err(ProtocolError::Unexpected("at most 1 MiB"))?
-            }
-            Ok(AggregatedMessage::Close(_)) => return Err(Ended::Closed),
-            Err(actix_ws::ProtocolError::Io(error)) if error.kind() != InvalidData => {
-                return Err(Ended::Closed);
-            }
-            // Counted like any refusal, or a Runner that repeats it would redial for ever.
-            Err(_) => Err(ProtocolError::Unexpected("a valid WebSocket frame"))?,
+            Message::Ping(bytes) => socket.send(Message::Pong(bytes)).await.map(|()| 0),
+            _ => Ok(0),
         }
-        Ok(0)
     }
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use futures::{Stream, StreamExt, TryStreamExt};
 use hmac::{Hmac, KeyInit, Mac};
 use holdover_storage::{Owner, RunId, ServerId};
-use reqwest::{Response, StatusCode};
+use reqwest::{Method, RequestBuilder, Response, StatusCode};
 use sha2::Sha256;
 use subtle::ConstantTimeEq;
 use tokio::time::timeout;
@@ -50,20 +50,41 @@ impl Node {
         given.split('.').any(matches)
     }
 
+    pub fn peer_request(
+        &self,
+        method: Method,
+        server: ServerId,
+        address: &str,
+        path: &str,
+    ) -> RequestBuilder {
+        let url = format!("{address}{PEER_PATH}/{server}/{path}");
+        self.clients.peers.request(method, url).bearer_auth(self.peer_credentials(server).join("."))
+    }
+
     async fn ask_peer(
         &self,
         server: ServerId,
         address: &str,
         path: &str,
     ) -> Result<Response, Silence> {
-        let request = self.clients.peers.get(format!("{address}{PEER_PATH}/{server}/{path}"));
-        let request = request.bearer_auth(self.peer_credentials(server).join("."));
+        let request = self.peer_request(Method::GET, server, address, path);
         match timeout(HEARTBEAT * 3, request.send()).await {
             Ok(Ok(response)) if response.status().is_success() => Ok(response),
             Ok(Ok(response)) if response.status() == StatusCode::GONE => Err(Silence::Gone),
             Ok(Err(error)) if is_refusal(&error) => Err(Silence::Gone),
             _ => Err(Silence::Unexplained),
         }
+    }
+
+    /// The text that a peer has at `path`, if it has any and answers in time.
+    pub async fn read_from_peer(
+        &self,
+        server: ServerId,
+        address: &str,
+        path: &str,
+    ) -> Option<String> {
+        let response = self.ask_peer(server, address, path).await.ok()?;
+        timeout(HEARTBEAT * 3, response.text()).await.ok()?.ok()
     }
 
     /// A run's entries from its owner. It ends when the owner's feed does, or falls silent.

@@ -1,6 +1,6 @@
 use url::Url;
 
-use crate::{ConfigError, MasterKey, Secret, Variables, parse_keys};
+use crate::{ConfigError, MasterKey, Secret, TlsIdentity, Variables, parse_keys};
 
 pub const DEFAULT_LISTEN: &str = "127.0.0.1:7420";
 pub const DEFAULT_SCHEMA: &str = "holdover";
@@ -16,6 +16,8 @@ pub struct ServerSettings {
     pub operator_token: Secret,
     /// `host:port`.
     pub listen: String,
+    /// With this, the listener terminates TLS.
+    pub tls: Option<TlsIdentity>,
     /// Where Runners reach any server. By default, this server's own address.
     pub public_url: Option<Url>,
     /// Where peers reach this server. By default, worked out from the listener.
@@ -24,10 +26,7 @@ pub struct ServerSettings {
 
 impl ServerSettings {
     pub fn from_variables(variables: Variables) -> Result<Self, ConfigError> {
-        // Dashboards and `.env` files leave empty values and stray line ends behind.
-        let get = |name: &str| {
-            variables(name).map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
-        };
+        let get = |name: &str| trimmed(variables, name);
         let wrong = |name, problem: &str| ConfigError::Variable { name, problem: problem.into() };
         let url = |name| {
             let parse = |text: String| {
@@ -51,23 +50,37 @@ impl ServerSettings {
         let operator_token = get("HOLDOVER_TOKEN").ok_or_else(|| {
             wrong("HOLDOVER_TOKEN", "is not set. `holdover keygen` prints a value that will do")
         })?;
-        let listen = match (get("HOLDOVER_LISTEN"), get("PORT")) {
-            (Some(listen), _) => listen,
-            (None, Some(port)) => match port.parse::<u16>() {
-                Ok(port) => format!("[::]:{port}"),
-                Err(_) => return Err(wrong("PORT", "must be a number up to 65535")),
-            },
-            (None, None) => DEFAULT_LISTEN.into(),
-        };
+        let listen = listen_address(variables)?.unwrap_or_else(|| DEFAULT_LISTEN.into());
         Ok(Self {
             database_url: database_url.into(),
             schema: get("HOLDOVER_SCHEMA").unwrap_or_else(|| DEFAULT_SCHEMA.into()),
             keys,
             operator_token: operator_token.into(),
             listen,
+            tls: TlsIdentity::from_variables(variables)?,
             public_url: url("HOLDOVER_PUBLIC_URL")?,
             advertise_url: url("HOLDOVER_ADVERTISE_URL")?,
         })
+    }
+}
+
+/// Dashboards and `.env` files leave empty values and stray line ends behind.
+pub(crate) fn trimmed(variables: Variables, name: &str) -> Option<String> {
+    variables(name).map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
+}
+
+/// `host:port`, if `HOLDOVER_LISTEN` or `PORT` gives one.
+pub fn listen_address(variables: Variables) -> Result<Option<String>, ConfigError> {
+    let on_all_interfaces = |port: String| match port.parse::<u16>() {
+        Ok(port) => Ok(format!("[::]:{port}")),
+        Err(_) => Err(ConfigError::Variable {
+            name: "PORT",
+            problem: "must be a number up to 65535".into(),
+        }),
+    };
+    match trimmed(variables, "HOLDOVER_LISTEN") {
+        None => trimmed(variables, "PORT").map(on_all_interfaces).transpose(),
+        given => Ok(given),
     }
 }
 

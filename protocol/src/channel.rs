@@ -5,7 +5,7 @@ use serde::Deserialize;
 
 use crate::credential::Credential;
 use crate::error::parse;
-use crate::{MAX_FRAME_BYTES, ProtocolError};
+use crate::{Limits, ProtocolError};
 
 const SCHEMA: &str = "paperclip.runner.secure-frame.v1";
 
@@ -36,10 +36,9 @@ impl Channel {
         };
         let down = direction("core-to-client-key", *b"P3S1", "core_to_client");
         let up = direction("client-to-core-key", *b"P3C1", "client_to_core");
-        match end {
-            End::Controller => Self { sealer: Sealer(down), opener: Opener(up) },
-            End::Runner => Self { sealer: Sealer(up), opener: Opener(down) },
-        }
+        let (outgoing, incoming) = if end == End::Controller { (down, up) } else { (up, down) };
+        let sealer = Sealer { direction: outgoing, frame_bytes: Limits::PAPERCLIP.frame_bytes };
+        Self { sealer, opener: Opener(incoming) }
     }
 }
 
@@ -62,22 +61,30 @@ impl Direction {
 }
 
 #[derive(Debug)]
-pub struct Sealer(Direction);
+pub struct Sealer {
+    direction: Direction,
+    frame_bytes: usize,
+}
 
 impl Sealer {
+    /// Until a welcome says more, a frame is kept to what Paperclip takes.
+    pub fn keep_to(&mut self, limits: Limits) {
+        self.frame_bytes = limits.frame_bytes;
+    }
+
     /// Wraps a document as the next frame. One that is too large uses up no counter.
     pub fn seal(&mut self, plaintext: String) -> Result<String, ProtocolError> {
-        let counter = self.0.counter;
+        let counter = self.direction.counter;
         let head = format!(r#"{{"schema":"{SCHEMA}","counter":{counter},"ciphertext":""#);
         let size = head.len() + 2 * (plaintext.len() + AES_256_GCM.tag_len()) + 2;
-        if size > MAX_FRAME_BYTES {
+        if size > self.frame_bytes {
             return Err(ProtocolError::TooLarge(size));
         }
-        let (nonce, aad) = self.0.nonce_and_aad();
+        let (nonce, aad) = self.direction.nonce_and_aad();
         let mut bytes = plaintext.into_bytes();
-        let sealed = self.0.key.seal_in_place_append_tag(nonce, aad, &mut bytes);
+        let sealed = self.direction.key.seal_in_place_append_tag(nonce, aad, &mut bytes);
         sealed.map_err(|_| ProtocolError::TooLarge(size))?;
-        self.0.counter += 1;
+        self.direction.counter += 1;
         Ok([&head, &const_hex::encode(bytes), r#""}"#].concat())
     }
 }

@@ -11,10 +11,13 @@ pub mod channel;
 pub mod command;
 pub mod controller;
 pub mod credential;
+pub mod endpoint;
 mod error;
 pub mod event;
+pub mod goal;
 pub mod handshake;
 mod identity;
+mod limits;
 pub mod message;
 pub mod question;
 pub mod runner;
@@ -22,18 +25,13 @@ pub mod warm;
 
 pub use error::ProtocolError;
 pub use identity::Identity;
+pub use limits::{Limits, MAX_HANDSHAKE_BYTES};
 
 /// The `protocol` field of every envelope.
 pub const PROTOCOL: &str = "paperclip.runner";
 
 /// The only version spoken. Version 1 hides events, and newer Runners still offer 2.
 pub const VERSION: u32 = 2;
-
-/// The longest WebSocket message that either end accepts.
-pub const MAX_FRAME_BYTES: usize = 1024 * 1024;
-
-/// The most JSON that one command or event may carry: a frame is hex, and has an envelope.
-pub const MAX_PAYLOAD_BYTES: usize = 480 * 1024;
 
 /// Where a Runner dials, followed by its run's id.
 pub const CONNECT_PATH: &str = "/api/runner/v1/connect";

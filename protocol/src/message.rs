@@ -10,7 +10,7 @@ use crate::credential::Token;
 use crate::error::{parse, to_json};
 use crate::event::Event;
 use crate::warm::Receipt;
-use crate::{Identity, PROTOCOL, ProtocolError, VERSION};
+use crate::{Identity, Limits, PROTOCOL, ProtocolError, VERSION};
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum ToRunner {
@@ -47,6 +47,9 @@ pub struct Welcome {
     pub connection_lease_renewal_version: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub warm_transition_version: Option<u32>,
+    /// See [`Self::limits`].
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_frame_bytes: Option<usize>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub pending_commands: Vec<Command>,
     /// Holdover never sends this: a wrong value ends the Runner or discards its events.
@@ -56,6 +59,14 @@ pub struct Welcome {
     pub warm_transition: Option<Receipt>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub warm_transition_phase: Option<String>,
+}
+
+impl Welcome {
+    /// What the controller will send and take on this connection.
+    pub fn limits(&self) -> Limits {
+        let large = self.max_frame_bytes >= Some(Limits::BUILT_IN.frame_bytes);
+        if large { Limits::BUILT_IN } else { Limits::PAPERCLIP }
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

@@ -15,6 +15,7 @@ use tracing::info;
 use crate::Error;
 use crate::agent::Agent;
 use crate::socket::{Input, Socket};
+use crate::way::Way;
 
 /// The most reports of the agent that share one write to disk.
 const MAX_BATCH: usize = 4096;
@@ -39,6 +40,7 @@ pub trait Site {
 pub struct Driver<S> {
     runner: Runner,
     site: S,
+    way: Way,
     socket: Socket,
     timer: Pin<Box<Sleep>>,
     started: Instant,
@@ -48,12 +50,19 @@ pub struct Driver<S> {
 }
 
 impl<S: Site> Driver<S> {
-    pub fn new(config: Config, ticket: &Token, site: S, durable: Durable) -> Result<Self, Error> {
+    pub fn new(
+        config: Config,
+        way: Way,
+        ticket: &Token,
+        site: S,
+        durable: Durable,
+    ) -> Result<Self, Error> {
         let started = Instant::now();
         Ok(Self {
             write_timeout: config.silence_timeout,
             runner: Runner::new(config, ticket, durable, now(started))?,
             site,
+            way,
             socket: Socket::Closed,
             timer: Box::pin(tokio::time::sleep(Duration::ZERO)),
             started,
@@ -138,7 +147,10 @@ impl<S: Site> Driver<S> {
     fn poll_link(&mut self, cx: &mut Context) -> Poll<()> {
         while let Some(action) = self.runner.poll_socket() {
             match action {
-                SocketAction::Dial(url) => self.socket = Socket::dial(self.site.route(url)),
+                SocketAction::Dial(url) => {
+                    self.socket = Socket::Opening(self.way.dial(self.site.route(url)))
+                }
+                SocketAction::Accept(path) => self.socket = Socket::Opening(self.way.accept(path)),
                 SocketAction::Close(why) => self.drop_socket(why.to_string()),
             }
         }

@@ -1,20 +1,52 @@
+use std::net::{IpAddr, Ipv4Addr};
 use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::value_parser;
 use holdover_protocol::Identity;
+use holdover_protocol::endpoint::{Endpoint, LISTEN_PORT};
 use holdover_protocol::runner::{Config, is_valid_id};
 use url::Url;
+
+use crate::Error;
+use crate::way::Way;
+
+const IGNORED: [&str; 6] = [
+    "fake-harness-script",
+    "p0-reserve-bytes",
+    "reconnect-delay-ms",
+    "lifecycle-mode",
+    "idle-timeout-ms",
+    "diagnostics-directory",
+];
 
 // The flags of Paperclip's Runner, so that one launcher starts either.
 #[derive(Debug, Clone, clap::Args)]
 pub struct Options {
     /// The controller's ws:// or wss:// URL for this run
-    #[arg(long, value_name = "URL", value_parser = connect_url)]
-    pub connect_url: Url,
+    #[arg(long, value_name = "URL", value_parser = connect_url, required_unless_present = "listen_path")]
+    pub connect_url: Option<Url>,
+    /// Certificates in PEM to trust for wss://, beside the system's
+    #[arg(long, value_name = "FILE", conflicts_with = "listen_path")]
+    pub ca_bundle_path: Option<PathBuf>,
+    /// Allow ws:// to an address that is not loopback
+    #[arg(long)]
+    pub private_network: bool,
+    /// Do not dial, but wait for the controller to ask for this path
+    #[arg(long, value_name = "PATH", conflicts_with = "connect_url")]
+    pub listen_path: Option<String>,
+    /// The address to listen on
+    #[arg(long, value_name = "IP", default_value_t = Ipv4Addr::UNSPECIFIED.into(), conflicts_with = "connect_url")]
+    pub listen_address: IpAddr,
+    /// The port to listen on
+    #[arg(long, value_name = "PORT", default_value_t = LISTEN_PORT, conflicts_with = "connect_url")]
+    pub listen_port: u16,
     /// Where to keep the outbox and the command journal
     #[arg(long, value_name = "DIR")]
     pub state_dir: PathBuf,
+    /// Where to keep what the session's later Runners need [default: the state directory]
+    #[arg(long, value_name = "DIR")]
+    pub session_dir: Option<PathBuf>,
     /// The id of this Runner
     #[arg(long, value_name = "ID", value_parser = id)]
     pub runner_id: String,
@@ -40,7 +72,7 @@ pub struct Options {
     #[arg(long, value_name = "DIGEST")]
     pub runner_digest: String,
     /// Exit after this long, connected or not; 0 for no limit
-    #[arg(long, value_name = "MS", default_value_t = 0)]
+    #[arg(long, alias = "max-lifetime-ms", value_name = "MS", default_value_t = 0)]
     pub max_runtime_ms: u64,
     /// Exit after this long without a controller
     #[arg(long, value_name = "MS", default_value_t = 420_000, value_parser = value_parser!(u64).range(1..))]
@@ -51,11 +83,29 @@ pub struct Options {
     /// Redial when the controller has been silent, or has read nothing, for this long
     #[arg(long, value_name = "MS", default_value_t = 20_000, value_parser = value_parser!(u64).range(10..))]
     pub silence_timeout_ms: u64,
+    /// What else Paperclip's launcher passes. None of it has an effect here.
+    #[arg(long = "fake-harness", hide = true, aliases = IGNORED)]
+    ignored: Vec<String>,
 }
 
 impl Options {
-    pub(crate) fn into_config(self) -> Config {
-        Config {
+    pub(crate) async fn into_parts(self) -> Result<(Config, Way), Error> {
+        let (listen_address, listen_port) = (self.listen_address, self.listen_port);
+        let (way, endpoint) = match self.connect_url {
+            Some(url) => (
+                Way::dialling(&url, self.ca_bundle_path.as_deref(), self.private_network)?,
+                Endpoint::Connect { connect_url: url.into(), ca_bundle_path: None },
+            ),
+            None => (
+                Way::listening((listen_address, listen_port).into()).await?,
+                Endpoint::Listen {
+                    listen_address,
+                    listen_port,
+                    listen_path: self.listen_path.unwrap_or_default(),
+                },
+            ),
+        };
+        let config = Config {
             identity: Identity {
                 runner_instance_id: self.runner_id,
                 environment_lease_id: self.environment_lease_id,
@@ -64,7 +114,7 @@ impl Options {
                 turn_id: self.turn_id,
                 item_id: self.item_id,
             },
-            connect_url: self.connect_url.into(),
+            endpoint,
             runner_version: self.runner_version,
             runner_digest: self.runner_digest,
             max_runtime: (self.max_runtime_ms > 0)
@@ -73,7 +123,8 @@ impl Options {
             silence_timeout: Duration::from_millis(self.silence_timeout_ms),
             max_outbox_bytes: self.max_outbox_bytes,
             seed: rand::random(),
-        }
+        };
+        Ok((config, way))
     }
 }
 

@@ -4,20 +4,15 @@
 use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
-use futures::future::BoxFuture;
 use futures::{FutureExt, SinkExt, StreamExt};
-use holdover_protocol::MAX_FRAME_BYTES;
 use holdover_protocol::runner::Transmit;
-use tokio::net::TcpStream;
-use tokio_tungstenite::tungstenite::protocol::WebSocketConfig;
 use tokio_tungstenite::tungstenite::{self, Message, Utf8Bytes};
-use tokio_tungstenite::{MaybeTlsStream, WebSocketStream, connect_async_with_config};
 
-type Stream = WebSocketStream<MaybeTlsStream<TcpStream>>;
+use crate::way::{Opening, Stream};
 
 pub enum Socket {
     Closed,
-    Dialling(BoxFuture<'static, tungstenite::Result<Stream>>),
+    Opening(Opening),
     Open { stream: Box<Stream>, blocked_since: Option<Instant> },
 }
 
@@ -30,17 +25,6 @@ pub enum Input {
 }
 
 impl Socket {
-    /// Resolves the host anew, since a deploy may have moved it.
-    pub fn dial(url: String) -> Self {
-        let limit = Some(MAX_FRAME_BYTES);
-        let config = WebSocketConfig::default().max_message_size(limit).max_frame_size(limit);
-        // Each read first zeroes this much. A controller says little.
-        let config = config.read_buffer_size(4096);
-        let no_delay = true;
-        let connect = connect_async_with_config(url, Some(config), no_delay);
-        Self::Dialling(connect.map(|connected| Ok(connected?.0)).boxed())
-    }
-
     /// How long the controller has been taking nothing of what there is to write.
     pub fn blocked_for(&self) -> Option<Duration> {
         let Self::Open { blocked_since, .. } = self else { return None };
@@ -56,13 +40,13 @@ impl Socket {
         let (stream, blocked_since) = match self {
             Self::Closed => return Poll::Pending,
             Self::Open { stream, blocked_since } => (stream, blocked_since),
-            Self::Dialling(dial) => {
-                return Poll::Ready(match ready!(dial.poll_unpin(cx)) {
+            Self::Opening(opening) => {
+                return Poll::Ready(match ready!(opening.poll_unpin(cx)) {
                     Ok(stream) => {
                         *self = Self::Open { stream: Box::new(stream), blocked_since: None };
                         Input::Opened
                     }
-                    Err(error) => Input::Closed(error.to_string()),
+                    Err(why) => Input::Closed(why),
                 });
             }
         };

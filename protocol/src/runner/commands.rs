@@ -1,7 +1,7 @@
 //! Commands, one at a time: journalled, handed to the driver, answered.
 
 use super::journal::Entry;
-use super::warm::{Attach, Destination};
+use super::warm::Attach;
 use super::{Draft, Fatal, Now, Outcome, Record, Runner, Setback};
 use crate::command::{Command, CommandResult, CommandStatus, CommandType};
 use crate::message::{CommandResultAck, FromRunner};
@@ -41,7 +41,7 @@ impl Runner {
         if result.status == CommandStatus::Completed {
             if command.kind == CommandType::RunnerShutdown {
                 self.record(Record::Retired);
-            } else if let Ok(Some(next)) = Destination::of(&command, &self.durable.identity) {
+            } else if let Ok(Some(next)) = self.destination(&command) {
                 let result = result.clone();
                 self.record(Record::Attached(Box::new(Attach { command, result, next })));
             }
@@ -78,7 +78,7 @@ impl Runner {
             self.send_result(result);
         } else if self.ending.is_some() || self.is_moving() {
             return Err(Fatal::CommandOutOfTurn);
-        } else if let Err(reason) = Destination::of(&command, &self.durable.identity) {
+        } else if let Err(reason) = self.destination(&command) {
             let entry = Entry::finished(&command, Outcome::Failed(reason.into()));
             self.send_result(entry.result.clone());
             self.record(Record::Command(entry));

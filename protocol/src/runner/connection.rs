@@ -8,6 +8,7 @@ use super::{Fatal, Hangup, Now, Record, Runner, STEP_TIMEOUT, Setback, SocketAct
 use crate::ProtocolError;
 use crate::channel::Channel;
 use crate::command::Command;
+use crate::endpoint::Endpoint;
 use crate::handshake::Hello;
 use crate::message::{Codec, FromRunner, Pong, ToRunner};
 
@@ -20,7 +21,7 @@ const PINGS_PER_SILENCE: u32 = 4;
 #[derive(Debug)]
 pub(super) enum Link {
     Waiting,
-    Dialling,
+    Opening,
     Greeting { unsent: Option<String>, hello: Box<Hello> },
     Proving { unsent: Option<String>, channel: Box<Channel> },
     Open(Box<Connection>),
@@ -122,7 +123,7 @@ impl Runner {
             return None;
         }
         match &mut self.link {
-            Link::Waiting | Link::Dialling => None,
+            Link::Waiting | Link::Opening => None,
             Link::Greeting { unsent, .. } | Link::Proving { unsent, .. } => {
                 unsent.take().map(Transmit::Text)
             }
@@ -182,8 +183,18 @@ impl Runner {
             }
             _ if !due => {}
             Link::Waiting => {
-                self.socket_actions.push_back(SocketAction::Dial(self.config.connect_url.clone()));
-                (self.link, self.link_deadline) = (Link::Dialling, now.steady + STEP_TIMEOUT);
+                let (action, deadline) = match self.config.endpoint.clone() {
+                    Endpoint::Connect { connect_url, .. } => {
+                        let patience =
+                            self.redial.patience(now.steady).min(self.config.silence_timeout);
+                        (SocketAction::Dial(connect_url), now.steady + patience.max(STEP_TIMEOUT))
+                    }
+                    Endpoint::Listen { listen_path, .. } => {
+                        (SocketAction::Accept(listen_path), Duration::MAX)
+                    }
+                };
+                self.socket_actions.push_back(action);
+                (self.link, self.link_deadline) = (Link::Opening, deadline);
             }
             _ => self.hang_up(Hangup::Late, now),
         }

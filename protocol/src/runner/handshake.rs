@@ -76,6 +76,8 @@ impl Runner {
             }
             (None, None) => return Err(Hangup::Lease.into()),
         }
+        self.limits = welcome.limits();
+        channel.sealer.keep_to(self.limits);
         let mut connection = Connection::new(channel, codec);
         if let Some(transition) = &self.transition {
             transition.on_welcome(&welcome, &mut connection)?;

@@ -40,7 +40,8 @@ use self::redial::Redial;
 use self::warm::Transition;
 use crate::command::CommandResult;
 use crate::credential::{Credential, Token};
-use crate::{Identity, ProtocolError};
+use crate::endpoint::Endpoint;
+use crate::{Identity, Limits, ProtocolError};
 
 /// How long a controller has for each step of a handshake, and to acknowledge a result.
 pub const STEP_TIMEOUT: Duration = Duration::from_secs(2);
@@ -51,7 +52,7 @@ const CONTROL_RESERVE_BYTES: u64 = 1024 * 1024;
 #[derive(Debug, Clone)]
 pub struct Config {
     pub identity: Identity,
-    pub connect_url: String,
+    pub endpoint: Endpoint,
     pub runner_version: String,
     pub runner_digest: String,
     pub max_runtime: Option<Duration>,
@@ -75,6 +76,8 @@ pub struct Now {
 pub enum SocketAction {
     /// Answer with [`Runner::handle_opened`] or [`Runner::handle_closed`].
     Dial(String),
+    /// The same, for the next controller that asks for this path. It may take any time.
+    Accept(String),
     /// Drop the socket, or the attempt to open it. Needs no answer.
     Close(Hangup),
 }
@@ -86,7 +89,7 @@ pub enum Transmit {
     Ping,
 }
 
-/// Why the Runner gave up a connection. It will dial again.
+/// Why the Runner gave up a connection. It will dial again, or listen for another.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum Hangup {
     #[error(transparent)]
@@ -142,6 +145,7 @@ pub struct Runner {
     credential: Credential,
     lease: Option<Lease>,
     link: Link,
+    limits: Limits,
     /// When to dial, give up a handshake step or give up a silent connection.
     link_deadline: Duration,
     socket_actions: VecDeque<SocketAction>,
@@ -163,6 +167,7 @@ impl Runner {
             credential: Credential::of(ticket),
             lease: None,
             link: Link::Waiting,
+            limits: Limits::PAPERCLIP,
             link_deadline: now.steady,
             socket_actions: VecDeque::new(),
             redial: Redial::new(config.reconnect_grace, now.steady),
@@ -180,6 +185,11 @@ impl Runner {
 
     pub fn durable(&self) -> &Durable {
         &self.durable
+    }
+
+    /// What the last welcome stated.
+    pub fn limits(&self) -> Limits {
+        self.limits
     }
 
     /// Whether a controller has welcomed it, on a socket that is still open.
@@ -248,8 +258,13 @@ impl Runner {
             self.fail(Fatal::EndUnacknowledged);
         }
         self.link = Link::Waiting;
-        let jitter = self.rng.random_range(0.75..1.25);
-        self.link_deadline = now.steady + self.redial.closed(now.steady).mul_f64(jitter);
+        let pause = self.redial.closed(now.steady);
+        self.link_deadline = now.steady
+            + match self.config.endpoint {
+                Endpoint::Connect { .. } => pause.mul_f64(self.rng.random_range(0.75..1.25)),
+                // The pace is the controller's to set. This only keeps a failing listener from spinning.
+                Endpoint::Listen { .. } => pause.min(redial::MIN_DELAY),
+            };
     }
 
     fn hang_up(&mut self, why: Hangup, now: Now) {

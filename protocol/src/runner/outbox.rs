@@ -8,7 +8,7 @@ use serde_json::Value;
 use serde_json::value::{RawValue, to_raw_value};
 
 use super::Fatal;
-use crate::MAX_PAYLOAD_BYTES;
+use crate::Limits;
 use crate::event::Event;
 use crate::handshake::iso_time;
 
@@ -27,9 +27,9 @@ impl Draft {
         Self { event_type, payload: to_raw_value(payload).expect("a JSON value serializes") }
     }
 
-    /// Whether the event stays within [`MAX_PAYLOAD_BYTES`]. Only such a draft may be emitted.
-    pub fn fits(&self) -> bool {
-        self.payload.get().len() + EVENT_OVERHEAD_BYTES <= MAX_PAYLOAD_BYTES
+    /// Whether the event stays within [`super::Runner::limits`]. Only such a draft may be emitted.
+    pub fn fits(&self, limits: Limits) -> bool {
+        self.payload.get().len() + EVENT_OVERHEAD_BYTES <= limits.payload_bytes
     }
 
     pub(super) fn into_event(self, source_seq: u64, now: Timestamp) -> Event {

@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
-const MIN_DELAY: Duration = Duration::from_millis(20);
+pub(super) const MIN_DELAY: Duration = Duration::from_millis(20);
 const MAX_DELAY: Duration = Duration::from_secs(1);
+const MAX_PATIENCE: Duration = Duration::from_secs(8);
 
 /// How many connections in a row may end within [`MAX_DELAY`] and still be redialled at once.
 /// Without a limit, a controller that welcomes and then closes would be dialled in a tight loop.
@@ -34,6 +35,12 @@ impl Redial {
     /// A connection that is closed on purpose is no sign of trouble.
     pub fn forget_flaps(&mut self) {
         self.flaps = 0;
+    }
+
+    /// How long to wait for an answer to a dial. It starts short, to get past an address that is
+    /// dead, and grows, so as not to keep losing a place in line at a server that thousands dial.
+    pub fn patience(&self, now: Duration) -> Duration {
+        now.saturating_sub(self.since).saturating_mul(3).min(MAX_PATIENCE)
     }
 
     /// The delay before the next attempt. It is an eighth of the outage so far, so waiting adds

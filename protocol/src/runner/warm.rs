@@ -11,10 +11,11 @@ use serde::{Deserialize, Serialize};
 use super::commands::acknowledges;
 use super::connection::Connection;
 use super::{Fatal, Hangup, Record, Runner, Setback};
+use crate::ProtocolError;
 use crate::command::{Command, CommandResult, CommandType, NextAuthority};
+use crate::endpoint::Endpoint;
 use crate::message::{Activation, CommandResultAck, FromRunner, Welcome};
 use crate::warm::{Receipt, Standing};
-use crate::{Identity, ProtocolError};
 
 /// A warm attach that has been executed.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -27,19 +28,22 @@ pub struct Attach {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(super) struct Destination {
     authority: NextAuthority,
-    url: String,
+    endpoint: Endpoint,
 }
 
-impl Destination {
+impl Runner {
     /// Where this command sends the Runner, if anywhere, or why it cannot go there.
-    pub fn of(command: &Command, old: &Identity) -> Result<Option<Self>, &'static str> {
+    pub(super) fn destination(
+        &self,
+        command: &Command,
+    ) -> Result<Option<Destination>, &'static str> {
         let authority = &command.payload["paperclipNextAuthority"];
         if command.kind != CommandType::RunAttach || authority.is_null() {
             return Ok(None);
         }
         let authority = NextAuthority::deserialize(authority)
             .map_err(|_| "paperclipNextAuthority is malformed")?;
-        let (new, connection) = (&authority.identity, &authority.connection);
+        let (old, new) = (&self.durable.identity, &authority.identity);
         if new.run_id == old.run_id
             || new.runner_instance_id != old.runner_instance_id
             || new.environment_lease_id != old.environment_lease_id
@@ -50,13 +54,10 @@ impl Destination {
         if ![&new.run_id, &new.turn_id, &new.item_id].into_iter().all(|id| super::is_valid_id(id)) {
             return Err("an id of the next run is not valid");
         }
-        let url = connection["connectUrl"].as_str().unwrap_or_default().to_owned();
-        if connection["mode"] != "connect"
-            || !(url.starts_with("ws://") || url.starts_with("wss://"))
-        {
-            return Err("the next connection must have mode connect and a ws or wss connectUrl");
-        }
-        Ok(Some(Self { authority, url }))
+        let endpoint = Endpoint::deserialize(&authority.connection).ok();
+        let endpoint = endpoint.filter(|next| next.may_follow(&self.config.endpoint));
+        let rule = "the next connection may change only a ws or wss connectUrl, or a listenPath";
+        Ok(Some(Destination { endpoint: endpoint.ok_or(rule)?, authority }))
     }
 }
 
@@ -147,7 +148,7 @@ impl Runner {
         }
         let next = attach.next.clone();
         self.transition = Some(Transition::Activating(receipt.clone()));
-        self.config.connect_url = next.url;
+        self.config.endpoint = next.endpoint;
         self.record(Record::Moved(next.authority.identity));
         self.redial.forget_flaps();
         Err(Hangup::Moving.into())

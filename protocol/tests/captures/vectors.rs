@@ -5,7 +5,7 @@ use holdover_protocol::command::Command;
 use holdover_protocol::credential::Credential;
 use holdover_protocol::handshake::{Challenged, Grant, Hello, Resume, respond};
 use holdover_protocol::warm::Receipt;
-use holdover_protocol::{MAX_FRAME_BYTES, ProtocolError};
+use holdover_protocol::{Limits, ProtocolError};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
@@ -192,7 +192,7 @@ fn replayed_reordered_altered_and_foreign_frames_are_refused() {
 fn an_oversized_message_uses_up_no_counter() {
     let [handshake, _] = Handshake::both();
     let mut channel = handshake.controller();
-    let sealed = channel.sealer.seal("x".repeat(MAX_FRAME_BYTES / 2));
+    let sealed = channel.sealer.seal("x".repeat(Limits::PAPERCLIP.frame_bytes / 2));
     assert!(matches!(sealed, Err(ProtocolError::TooLarge(_))));
     handshake.exchange(channel, "core_to_client", "client_to_core");
 }

@@ -1,1 +1,5 @@
-//! Scenarios.
+//! What passes between Runners, servers and their clients.
+
+pub mod frames;
+mod paperclip_controller;
+mod tls;

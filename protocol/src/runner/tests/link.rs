@@ -87,6 +87,17 @@ fn the_first_redial_is_immediate_and_later_ones_slow_to_a_second() {
 }
 
 #[test]
+fn a_dial_that_nobody_answers_is_given_longer_each_time() {
+    let mut pair = Pair::connected(config());
+    pair.cut();
+    let waits = [(); 4].map(|()| {
+        pair.dial();
+        pair.tick().as_secs()
+    });
+    assert_eq!(waits, [2, 6, 8, 8]);
+}
+
+#[test]
 fn a_controller_that_welcomes_and_closes_is_not_dialled_in_a_tight_loop() {
     let mut pair = Pair::connected(config());
     for _ in 0..100 {
@@ -199,4 +210,32 @@ fn a_revocation_needs_a_higher_epoch_and_is_for_good() {
     pair.send(ToRunner::Revoke(Revoke { revocation_epoch: 1 }));
     assert_eq!(pair.exit(), Some(Ok(())));
     assert_eq!(Pair::launch(config(), pair.disk).exit(), Some(Ok(())));
+}
+
+#[test]
+fn a_listening_runner_waits_for_its_controller_until_the_grace_ends() {
+    let mut pair = Pair::new(Config { endpoint: Endpoint::listening(1, "one"), ..config() });
+    let accept = Some(SocketAction::Accept("/api/runner/v1/connect/one".into()));
+    pair.tick();
+    assert_eq!(pair.action.take(), accept);
+    pair.prove().unwrap();
+    pair.welcome(|_| {});
+    assert!(pair.runner.is_connected());
+
+    pair.cut();
+    assert_eq!((pair.tick(), pair.action.take()), (Duration::ZERO, accept));
+    assert_eq!((pair.tick(), pair.exit()), (420 * SECOND, Some(Err(Fatal::GraceEnded))));
+}
+
+#[test]
+fn only_a_welcome_that_offers_them_allows_large_frames() {
+    for limits in [Limits::PAPERCLIP, Limits::BUILT_IN] {
+        let mut pair = Pair::new(config());
+        pair.connect(|welcome| welcome.max_frame_bytes = Some(limits.frame_bytes));
+        assert_eq!(pair.runner.limits(), limits);
+        let draft = Draft::new("item.delta", &json!("x".repeat(limits.content_bytes)));
+        assert_eq!(draft.fits(Limits::PAPERCLIP), limits == Limits::PAPERCLIP);
+        pair.runner.emit(draft, pair.now);
+        assert_eq!(pair.sent(), "1");
+    }
 }

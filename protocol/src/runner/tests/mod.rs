@@ -31,7 +31,10 @@ fn identity(run: &str) -> Identity {
 fn config() -> Config {
     Config {
         identity: identity("one"),
-        connect_url: "ws://controller/one".into(),
+        endpoint: Endpoint::Connect {
+            connect_url: "ws://controller/one".into(),
+            ca_bundle_path: None,
+        },
         runner_version: "version".into(),
         runner_digest: "digest".into(),
         max_runtime: None,
