@@ -17,10 +17,12 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::metrics::info::Info;
 use prometheus_client::registry::{Metric, Registry};
+use strum::VariantNames;
 
 pub use self::recent::{Minute, Recent};
 pub(crate) use self::run::RunMeter;
 use crate::Controller;
+use crate::hold::HoldCode;
 
 type Labels<const N: usize> = [(&'static str, String); N];
 
@@ -75,6 +77,9 @@ impl Metrics {
         // A series that is born at 1 shows no increase.
         for status in [Status::Succeeded, Status::Failed, Status::Stopped] {
             metrics.finished.get_or_create_owned(&[("status", status.as_str())]);
+        }
+        for code in HoldCode::VARIANTS {
+            metrics.holds.get_or_create_owned(&[("code", code.to_string())]);
         }
         Arc::new(metrics)
     }

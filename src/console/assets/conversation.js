@@ -13,7 +13,7 @@ export function conversation() {
   const said = new Conversation();
   /** @type {Map<import("./follow.js").Message, Text>} */
   const texts = new Map();
-  /** @type {Map<string, {element: HTMLElement, data: any}>} What a later event may replace. */
+  /** @type {Map<string, {element: HTMLElement, data: any, render: (data: any) => HTMLElement}>} What a later event may replace. */
   const items = new Map();
   const keepScrolled = stickToEnd(element);
   let turnStarted = false;
@@ -46,7 +46,7 @@ export function conversation() {
     now.toggleAttribute("open", !!before?.element.hasAttribute("open"));
     if (before) before.element.replaceWith(now);
     else element.append(now);
-    items.set(key, { element: now, data });
+    items.set(key, { element: now, data, render });
   }
 
   /**
@@ -67,9 +67,10 @@ export function conversation() {
       case "tool_result":
         return showItem(`call ${data.call}`, data, toolCall);
       case "decision":
+        return showItem(`decision ${data.id}`, data, decision);
       case "answer":
       case "withdrawn":
-        return showItem(`decision ${data.id}`, { ...data, state: name }, decision);
+        return items.has(`decision ${data.id}`) && showItem(`decision ${data.id}`, { ...data, over: true }, decision);
       case "activity":
         return showItem(`activity ${data.id}`, data, activity);
       case "plan":
@@ -80,6 +81,8 @@ export function conversation() {
         return aside("warn", data.message);
       case "gap":
         return aside("warn", `The Runner's events ${data.first} to ${data.last} were lost before the import`);
+      case "end":
+        return items.forEach(({ render }, key) => showItem(key, { over: true }, render));
     }
   }
 
@@ -118,8 +121,9 @@ const step = (title, gist, state, details) =>
   fold([h("b", {}, title), h("span", { class: "gist" }, gist.slice(0, 200)), badge(state)], () => facts(details()));
 
 /** @param {any} call */
-function toolCall({ tool, input, result, is_error }) {
-  const state = is_error == null ? "pending" : is_error ? "error" : "done";
+function toolCall({ tool, input, result, is_error, over }) {
+  const unsettled = over ? "no_result" : "pending";
+  const state = is_error == null ? unsettled : is_error ? "error" : "done";
   return step(tool, json(input), state, () => ({ Input: jsonBlock(input), Result: is_error != null && jsonBlock(result) }));
 }
 
@@ -137,9 +141,9 @@ function plan({ entries }) {
   return h("ol", { class: "plan", "aria-label": "Plan" }, entries.map(({ content, status }) => h("li", {}, content, badge(status))));
 }
 
-/** @param {{request: import("./decisions.js").Request, answer?: any, state: string}} decision */
-function decision({ request, answer, state }) {
-  const unanswered = state === "withdrawn" ? state : "asked";
+/** @param {{request: import("./decisions.js").Request, answer?: any, over?: boolean}} decision */
+function decision({ request, answer, over }) {
+  const unanswered = over ? "withdrawn" : "asked";
   if (request.kind === "approval") {
     const verdict = answer ? (answer.approve ? "approved" : "denied") : unanswered;
     return step("Approval", request.tool, verdict, () => ({ Input: jsonBlock(request.input), Reason: answer?.reason }));

@@ -20,7 +20,7 @@ const WAITS = {
   decision: ["Waiting for an answer", "warn"],
   pause: ["Paused", "warn"],
   owner: ["Waiting for a server", "warn", "A peer takes over"],
-  runner: ["Waiting for its Runner", "warn", "It is launched again or held"],
+  runner: ["Waiting for its Runner", "warn"],
   environment: ["Waiting for its environment", "warn", "It is held"],
   stop: ["Waiting for the agent to stop", "warn", "The agent is ended"],
   operator: ["Behind a held run of its task", "bad"],

@@ -54,7 +54,8 @@ export function serversPage(page) {
     const { minutes, unreachable } = await get("v1/admin/activity");
     fill(latency, latencyChart(minutes));
     fill(takeovers, takeoverChart(minutes));
-    fill(missing, unreachable.length > 0 && `The charts lack ${unreachable.map(short).join(", ")}, which did not answer.`);
+    const but = unreachable.length ? `, but for ${unreachable.map(short).join(", ")}, which did not answer` : "";
+    fill(missing, `The charts are of the servers that are up${but}.`);
   });
 
   return [

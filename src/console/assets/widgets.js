@@ -96,6 +96,10 @@ export function form(className, submit, ...children) {
     }
     element.ariaBusy = null;
   });
+  // The second half of a double click may land on the next decision, which has moved into this place.
+  element.addEventListener("click", (event) => {
+    if (event.detail > 1 && event.target instanceof HTMLButtonElement) event.preventDefault();
+  });
   element.addEventListener("keydown", (event) => {
     if (event.key === "Enter" && (event.ctrlKey || event.metaKey) && event.target instanceof HTMLTextAreaElement) {
       element.querySelector("button.primary")?.dispatchEvent(new MouseEvent("click"));

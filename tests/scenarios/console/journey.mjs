@@ -26,6 +26,15 @@ await play(async (page) => {
   const first = (await api("GET", "/readyz")).server;
   await page.getByLabel("Message").fill("history");
 
+  // A hidden tab gives up its stream, and takes it up where it was.
+  /** @param {boolean} hidden */
+  const hide = (hidden) => {
+    Object.defineProperty(document, "hidden", { value: hidden, configurable: true });
+    document.dispatchEvent(new Event("visibilitychange"));
+  };
+  await Promise.all([page.waitForEvent("requestfailed", (it) => it.url().includes("/events")), page.evaluate(hide, true)]);
+  await Promise.all([page.waitForResponse(/events\?after=/), page.evaluate(hide, false)]);
+
   await backstage("kill");
   await page.getByRole("status").getByText("Reconnecting").waitFor();
   await openGate("rest");

@@ -23,10 +23,12 @@ async fn a_takeover_a_hold_and_an_end_are_counted_and_logged_without_content() {
     let world = World::new().await;
     world.configure(&format!("metrics_token = '{SCRAPER}'"));
     let first = world.serve().await;
-    let run = first.start("text classified; touch began; gate rest; tool charge; finish").await;
+    let run = first.start("text classified; gate rest; tool charge; finish").await;
     first.reaches(&run, "running").await;
     let before = scrape(&first).await;
     assert_eq!((before["claims_total"], before["takeovers_total"], before["ready"]), (1., 0., 1.));
+
+    assert_eq!(before[r#"holds_total{code="tool_outcome_unknown"}"#], 0.);
 
     first.kill().await;
     let logging = [("HOLDOVER_LOG_FORMAT", "json"), ("RUST_LOG", "trace")];
