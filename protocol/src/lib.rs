@@ -25,7 +25,7 @@ pub mod warm;
 
 pub use error::ProtocolError;
 pub use identity::Identity;
-pub use limits::{Limits, MAX_HANDSHAKE_BYTES};
+pub use limits::{Limits, MAX_HANDSHAKE_BYTES, fragments};
 
 /// The `protocol` field of every envelope.
 pub const PROTOCOL: &str = "paperclip.runner";

@@ -13,6 +13,7 @@ use crate::warm::Receipt;
 use crate::{Identity, Limits, PROTOCOL, ProtocolError, VERSION};
 
 #[derive(Debug, Clone, PartialEq)]
+#[allow(clippy::large_enum_variant)] // It is boxed wherever it waits.
 pub enum ToRunner {
     Welcome(Box<Welcome>),
     Command(Command),

@@ -1,19 +1,28 @@
 //! The WebSocket under the state machine. It reads and writes side by side, so a controller that
 //! does only one of the two for a while blocks nothing.
 
+use std::collections::VecDeque;
 use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
 use futures::{FutureExt, SinkExt, StreamExt};
+use holdover_protocol::fragments;
 use holdover_protocol::runner::Transmit;
-use tokio_tungstenite::tungstenite::{self, Message, Utf8Bytes};
+use tokio_tungstenite::tungstenite::protocol::frame::Frame;
+use tokio_tungstenite::tungstenite::protocol::frame::coding::{Data, OpCode};
+use tokio_tungstenite::tungstenite::{self, Bytes, Message, Utf8Bytes};
 
 use crate::way::{Opening, Stream};
 
 pub enum Socket {
     Closed,
     Opening(Opening),
-    Open { stream: Box<Stream>, blocked_since: Option<Instant> },
+    Open {
+        stream: Box<Stream>,
+        blocked_since: Option<Instant>,
+        /// What is left of a message that goes out in fragments.
+        unsent: VecDeque<Message>,
+    },
 }
 
 pub enum Input {
@@ -35,22 +44,31 @@ impl Socket {
     pub fn poll(
         &mut self,
         cx: &mut Context,
-        next: impl FnMut() -> Option<Transmit>,
+        mut next: impl FnMut() -> Option<Transmit>,
     ) -> Poll<Input> {
-        let (stream, blocked_since) = match self {
+        let (stream, blocked_since, unsent) = match self {
             Self::Closed => return Poll::Pending,
-            Self::Open { stream, blocked_since } => (stream, blocked_since),
+            Self::Open { stream, blocked_since, unsent } => (stream, blocked_since, unsent),
             Self::Opening(opening) => {
                 return Poll::Ready(match ready!(opening.poll_unpin(cx)) {
                     Ok(stream) => {
-                        *self = Self::Open { stream: Box::new(stream), blocked_since: None };
+                        *self = Self::Open {
+                            stream: Box::new(stream),
+                            blocked_since: None,
+                            unsent: VecDeque::new(),
+                        };
                         Input::Opened
                     }
                     Err(why) => Input::Closed(why),
                 });
             }
         };
-        let written = write(stream, blocked_since, cx, next);
+        let written = write(stream, blocked_since, cx, || {
+            if unsent.is_empty() {
+                *unsent = messages(next()?);
+            }
+            unsent.pop_front()
+        });
         *blocked_since = written.is_pending().then(|| blocked_since.unwrap_or_else(Instant::now));
         // What the controller said before it closed counts, even if a write has failed since.
         Poll::Ready(match (stream.poll_next_unpin(cx), written) {
@@ -72,17 +90,32 @@ fn write(
     stream: &mut Stream,
     blocked_since: &mut Option<Instant>,
     cx: &mut Context,
-    mut next: impl FnMut() -> Option<Transmit>,
+    mut next: impl FnMut() -> Option<Message>,
 ) -> Poll<tungstenite::Result<()>> {
     // Until the last lot is out, nothing new is taken and no progress is counted.
     ready!(stream.poll_flush_unpin(cx))?;
     *blocked_since = None;
     loop {
         ready!(stream.poll_ready_unpin(cx))?;
-        stream.start_send_unpin(match next() {
-            Some(Transmit::Text(text)) => Message::text(text),
-            Some(Transmit::Ping) => Message::Ping(Default::default()),
-            None => return stream.poll_flush_unpin(cx),
-        })?;
+        let Some(message) = next() else { return stream.poll_flush_unpin(cx) };
+        stream.start_send_unpin(message)?;
     }
+}
+
+fn messages(transmit: Transmit) -> VecDeque<Message> {
+    let ping = Message::Ping(Bytes::new());
+    let text = match transmit {
+        Transmit::Ping => return [ping].into(),
+        Transmit::Text(text) if fragments(text.len()).next().is_some() => Bytes::from(text),
+        Transmit::Text(text) => return [Message::text(text)].into(),
+    };
+    let fragments = fragments(text.len()).flat_map(|part| {
+        let kind = if part.start == 0 { Data::Text } else { Data::Continue };
+        let is_last = part.end == text.len();
+        [
+            Message::Frame(Frame::message(text.slice(part), OpCode::Data(kind), is_last)),
+            ping.clone(),
+        ]
+    });
+    fragments.collect()
 }

@@ -7,7 +7,7 @@ use actix_http::ws::{Codec, Frame};
 use actix_ws::{Item, Message, MessageStream, Session};
 use bytes::{Bytes, BytesMut};
 use futures::{SinkExt, StreamExt};
-use holdover_protocol::{MAX_HANDSHAKE_BYTES, ProtocolError};
+use holdover_protocol::{MAX_HANDSHAKE_BYTES, ProtocolError, fragments};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::time::timeout;
 use tokio_util::codec::Framed;
@@ -97,6 +97,28 @@ impl Socket {
     }
 
     pub async fn send(&mut self, message: Message) -> Result<(), Ended> {
+        match message {
+            Message::Text(text) if fragments(text.len()).next().is_some() => {
+                Box::pin(self.send_in_fragments(text.into_bytes())).await
+            }
+            message => self.write(message).await,
+        }
+    }
+
+    async fn send_in_fragments(&mut self, text: Bytes) -> Result<(), Ended> {
+        for part in fragments(text.len()) {
+            let item = match part {
+                _ if part.start == 0 => Item::FirstText,
+                _ if part.end < text.len() => Item::Continue,
+                _ => Item::Last,
+            };
+            self.write(Message::Continuation(item(text.slice(part)))).await?;
+            self.write(Message::Ping(Bytes::new())).await?;
+        }
+        Ok(())
+    }
+
+    async fn write(&mut self, message: Message) -> Result<(), Ended> {
         let sent = timeout(WRITE_TIMEOUT, self.wire.send(message)).await;
         sent.map_err(|_| Ended::Late)?.ok_or(Ended::Closed)
     }
@@ -118,13 +140,16 @@ impl Wire {
             Self::Hosted { stream, .. } => return received(stream.next().await),
             Self::Own(framed) => framed,
         };
-        Ok(match received(framed.next().await)? {
-            Frame::Text(bytes) => {
-                if bytes.len() > BUFFER_BYTES {
-                    *framed.read_buffer_mut() = BytesMut::from(&framed.read_buffer()[..]);
-                }
-                text(bytes)?
-            }
+        let frame = received(framed.next().await)?;
+        if matches!(&frame, Frame::Text(text) if text.len() > BUFFER_BYTES)
+            || matches!(frame, Frame::Continuation(Item::Last(_)))
+        {
+            let mut fresh = BytesMut::with_capacity(BUFFER_BYTES);
+            fresh.extend_from_slice(framed.read_buffer());
+            *framed.read_buffer_mut() = fresh;
+        }
+        Ok(match frame {
+            Frame::Text(bytes) => text(bytes)?,
             Frame::Binary(bytes) => Message::Binary(bytes),
             Frame::Continuation(item) => Message::Continuation(item),
             Frame::Ping(bytes) => Message::Ping(bytes),
@@ -136,7 +161,10 @@ impl Wire {
     async fn send(&mut self, message: Message) -> Option<()> {
         match (self, message) {
             (Self::Own(framed), message) => {
-                let is_long = matches!(&message, Message::Text(text) if text.len() > BUFFER_BYTES);
+                let is_long = match &message {
+                    Message::Text(text) => text.len() > BUFFER_BYTES,
+                    other => matches!(other, Message::Continuation(_)),
+                };
                 framed.send(message).await.ok()?;
                 if is_long {
                     *framed.write_buffer_mut() = BytesMut::new();
@@ -145,6 +173,7 @@ impl Wire {
             }
             (Self::Hosted { session, .. }, message) => match message {
                 Message::Text(text) => session.text(text).await.ok(),
+                Message::Continuation(item) => session.continuation(item).await.ok(),
                 Message::Ping(bytes) => session.ping(&bytes).await.ok(),
                 Message::Pong(bytes) => session.pong(&bytes).await.ok(),
                 _ => session.clone().close(None).await.ok(),
@@ -194,6 +223,22 @@ mod tests {
                 matches!(socket.next_text().await, Err(Ended::Refused(why)) if why == TOO_LONG)
             );
         }
+    }
+
+    #[tokio::test]
+    async fn a_long_message_gives_signs_of_life_on_its_way() {
+        let (socket, mut peer) = pair();
+        let (mut socket, mut pings) = (socket.taking(Limits::BUILT_IN.frame_bytes), 0);
+        let sent = "€".repeat(1 << 20);
+        peer.send(Message::Text(sent.clone().into())).await.unwrap();
+        let received = loop {
+            match socket.next().await.unwrap() {
+                Message::Text(text) => break text,
+                other => pings += usize::from(matches!(other, Message::Ping(_))),
+            }
+        };
+        assert!(received == sent);
+        assert_eq!(pings, 47);
     }
 
     #[tokio::test]
