@@ -1,6 +1,8 @@
 //! How much a tool's input and result may hold.
 
 use actix_web::web::{Json, post};
+use holdover::testing::Rig;
+use holdover::{Call, Status, Tool};
 use holdover_protocol::Limits;
 
 use crate::harness::tools::Tools;
@@ -31,6 +33,20 @@ async fn over_a_mebibyte_passes_whole_each_way() {
     let (script, input) = large_call();
     let run = server.start(&script).await;
     expect_large_call(&world, &server, &run, &input).await;
+}
+
+/// There the socket stays with the application's own HTTP server.
+#[tokio::test]
+async fn it_passes_whole_when_holdover_is_embedded() {
+    let mirror = async |input: serde_json::Map<String, Value>, _: Call| Ok(input);
+    let rig =
+        Rig::start(move |app| app.tool(Tool::new("charge", "Mirrors.", mirror))).await.unwrap();
+    let (script, input) = large_call();
+    let run = rig.run(&script).await.unwrap().id;
+    assert_eq!(rig.settled(run).await.unwrap().status, Status::Succeeded);
+    let (messages, whole) =
+        (rig.holdover().transcript(run).await.unwrap().messages, input.to_string());
+    assert!(messages.iter().any(|message| message.call.is_none() && message.text == whole));
 }
 
 on_both_runners!(a_result_over_its_runners_limit_is_an_error);
