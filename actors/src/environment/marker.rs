@@ -5,6 +5,7 @@ use std::io::{self, ErrorKind, Read, Seek, SeekFrom};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::Path;
 
+use nix::fcntl::OFlag;
 use serde::{Deserialize, Serialize};
 
 use super::{Host, Place, Process};
@@ -62,7 +63,7 @@ impl Trace {
             Some(Marker::Void) => Self::Over,
             Some(Marker::Started { scope, process }) if scope == host.scope => Self::Here(process),
             // Its pid means nothing here, but the kernel frees its lock only when it ends.
-            Some(Marker::Started { .. }) => match File::open(place.log())?.try_lock() {
+            Some(Marker::Started { .. }) => match read_log(place)?.try_lock() {
                 Ok(()) => Self::Over,
                 Err(TryLockError::WouldBlock) => Self::Elsewhere,
                 Err(TryLockError::Error(error)) => return Err(error),
@@ -87,9 +88,15 @@ pub(super) fn open_log(place: &Place) -> io::Result<File> {
     Ok(log)
 }
 
+/// An agent could put a link or a pipe in the log's place, and the log's end goes into run errors.
+pub(super) fn read_log(place: &Place) -> io::Result<File> {
+    let flags = OFlag::O_NOFOLLOW | OFlag::O_NONBLOCK;
+    OpenOptions::new().read(true).custom_flags(flags.bits()).open(place.log())
+}
+
 /// `None` if there is no log.
 pub(super) fn log_tail(place: &Place, bytes: usize) -> io::Result<Option<String>> {
-    let mut file = match File::open(place.log()) {
+    let mut file = match read_log(place) {
         Err(error) if is_missing(&error) => return Ok(None),
         opened => opened?,
     };

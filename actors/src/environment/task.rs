@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use tokio_util::sync::CancellationToken;
 
+use super::marker::read_log;
 use super::request::Request;
 use super::{Fault, Place, Presence, Site};
 
@@ -42,7 +43,7 @@ impl Site {
 }
 
 fn copy_log(place: &Place, copied: &mut u64) -> io::Result<()> {
-    let mut log = std::fs::File::open(place.log())?;
+    let mut log = read_log(place)?;
     // The Runner empties a log that has grown long.
     if log.metadata()?.len() < *copied {
         *copied = 0;

@@ -156,7 +156,8 @@ impl RunActor {
             ctx.cancel_future(stale);
         }
         if let (None, Some(place)) = (&self.attended, runner) {
-            let attending = ctx.spawn(self.attend(place.clone()).into_actor(self));
+            let attend = self.attend(place.clone(), self.machine.runner_names());
+            let attending = ctx.spawn(attend.into_actor(self));
             self.attended = Some((Box::new(place.clone()), attending));
         }
     }

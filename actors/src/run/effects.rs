@@ -107,7 +107,11 @@ impl RunActor {
     }
 
     /// Keeps a remote Runner's machine awake and, if the Runner listens, connected.
-    pub(super) fn attend(&self, place: Place) -> impl Future<Output = ()> + use<> {
+    pub(super) fn attend(
+        &self,
+        place: Place,
+        names: Vec<String>,
+    ) -> impl Future<Output = ()> + use<> {
         let (boot, run, driver) = (self.boot.clone(), self.fence.run, self.driver());
         let listens = self.spec.agent.environment.listen_port().is_some();
         async move {
@@ -118,7 +122,7 @@ impl RunActor {
             };
             let dial = async {
                 if listens {
-                    match keep_dialling(boot, run, place.session().into(), ingress).await {}
+                    match keep_dialling(boot, run, names, ingress).await {}
                 }
             };
             tokio::join!(driver.keep_awake(&place), dial);

@@ -162,8 +162,13 @@ pub struct Messages {
 pub enum Part {
     Command(Command),
     Call(PendingCall),
-    Decision { id: DecisionId, subject: Subject },
+    Decision {
+        id: DecisionId,
+        subject: Subject,
+    },
     Result(RunResult),
+    /// A result that the next event will show to be the agent's or made up.
+    Proposal(serde_json::Value),
     History(String),
 }
 

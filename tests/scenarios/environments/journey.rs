@@ -1,6 +1,8 @@
 //! What every environment has to do. The caller has made it the environment of the world's agent.
 
 use std::ffi::OsStr;
+use std::fs::File;
+use std::io::Write;
 use std::iter::successors;
 use std::path::{Path, PathBuf};
 
@@ -55,8 +57,10 @@ async fn travel(world: &World, serve: impl AsyncFn() -> Server) {
     let is_its =
         |process: &Process| successors(Some(*process), |it| it.parent()).any(|it| it == runner);
     let family: Vec<_> = world.processes().into_iter().filter(is_its).collect();
+    let stderr = File::options().append(true).open(format!("/proc/{}/fd/2", runner.pid));
+    writeln!(stderr.unwrap(), "a line on its stderr").unwrap();
     let log = third.get(&format!("/v1/runs/{follow_up}/runner-log")).await.expect(200);
-    assert!(!log["text"].as_str().unwrap().is_empty());
+    assert!(log["text"].as_str().unwrap().contains("a line on its stderr"), "{log}");
     third.post("/v1/tasks/reset", task).await.expect(204);
     closed(world, &follow_up).await;
     assert!(!family.iter().any(|process| process.is_alive()), "{family:?}");

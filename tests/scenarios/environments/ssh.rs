@@ -46,6 +46,16 @@ async fn a_real_agent_makes_the_journey_over_wss_under_a_copy_of_the_servers_own
 }
 
 #[tokio::test]
+#[ignore = "needs the peers that tests/run installs, and sshd"]
+async fn paperclips_runner_makes_it_too() {
+    let Some(world) = World::with_paperclip().await else { return };
+    let Some(_sshd) = use_ssh(&world, "ssh").await else { return };
+    use_program(&world, &stand_in_program(&world));
+    let authority = Authority::trusted(&world);
+    journey(&world, async || authority.serve(&world).await).await;
+}
+
+#[tokio::test]
 #[ignore = "needs sshd"]
 async fn shell_syntax_stays_text_and_ssh_is_shown_no_secret() {
     let world = World::new().await;

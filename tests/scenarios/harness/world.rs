@@ -90,7 +90,8 @@ impl World {
         Some(world)
     }
 
-    async fn create(runner: Runner) -> Self {
+    /// A world whose agent is yet to be configured.
+    pub async fn create(runner: Runner) -> Self {
         let dir = TempDir::with_prefix("holdover-").unwrap();
         let workspace = Workspace(dir.path().join("workspace"));
         let bin = TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap();

@@ -19,6 +19,7 @@ const EXIT_PATIENCE: Duration = Duration::from_secs(5);
 
 impl Machine {
     pub(super) fn end_turn(&mut self) {
+        self.halt_goal();
         let failed = |message: &str| Some(Failure::new(FailureCode::TurnFailed, message));
         let failure = match &self.core.turn_end {
             Some(TurnEnd::Completed) if self.spec.criteria.is_empty() => None,

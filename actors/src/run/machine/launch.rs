@@ -186,10 +186,17 @@ impl Machine {
         self.core.runner.as_ref().filter(|_| self.environment().is_remote()).map(|it| &it.place)
     }
 
+    /// The runs under whose names the Runner may be listening: two, until a warm move is complete.
+    pub fn runner_names(&self) -> Vec<String> {
+        let Some(runner) = &self.core.runner else { return Vec::new() };
+        let previous = runner.arriving.iter().map(|receipt| &receipt.body.old_identity);
+        [&runner.identity].into_iter().chain(previous).map(|it| it.run_id.clone()).collect()
+    }
+
     /// How `runner` and a server meet for `run`.
     pub(super) fn endpoint(&self, runner: &RunnerRecord, run: RunId) -> Endpoint {
         if let Some(port) = self.environment().listen_port() {
-            return Endpoint::listening(port, &runner.identity.normalized_session_id);
+            return Endpoint::listening(port, &run.to_string());
         }
         let (mut url, secure) = (self.here.public_url.clone(), self.dials_securely());
         // Only a scheme other than HTTP's and WebSocket's would be refused.

@@ -7,6 +7,7 @@
 //! Handlers record facts. `advance` then does whatever the facts call for and is not already under
 //! way, so a new owner recovers by the same code that the first owner ran.
 
+mod bridge;
 mod calls;
 mod commit;
 mod controls;
@@ -23,7 +24,6 @@ mod start;
 #[cfg(test)]
 mod tests;
 mod timers;
-mod unheard;
 mod view;
 mod warm;
 

@@ -1,5 +1,6 @@
 //! A Runner that is not connected: is it alive, and how long may it stay away?
 
+use holdover_config::environment::Kind;
 use holdover_storage::Status;
 
 use super::timers::Timer;
@@ -28,6 +29,13 @@ impl Machine {
                 .push(Effect::Probe { place: runner.place.clone(), process: runner.process });
             self.pending.asking_environment = true;
         }
+    }
+
+    /// The reply to its launch was lost. Without its process, its exit could be hard to prove.
+    pub(super) fn lacks_process(&self) -> bool {
+        !matches!(self.environment().kind, Kind::Local(_) | Kind::External(_))
+            && self.pending.probes == 0
+            && self.core.runner.as_ref().is_some_and(|runner| runner.process.is_none())
     }
 
     fn is_ending_runner(&self) -> bool {

@@ -64,7 +64,9 @@ impl Machine {
 
     pub(super) fn on_start_result(&mut self, result: &CommandResult) {
         let resuming = self.core.conversation.as_ref().map(|c| c.provider_session.as_str());
-        let opened = result.text("providerSessionId");
+        // ACPX's own id stays the same even if the conversation behind it is lost.
+        let opened =
+            result.text(if self.spec.is_under_acpx() { "sessionId" } else { "providerSessionId" });
         let problem = match (result.command_type, result.failure()) {
             _ if self.core.finished.is_some() || self.core.phase == Phase::Ready => return,
             (_, Some(reason)) => reason,
@@ -101,7 +103,9 @@ impl Machine {
             runner.provider_session = Some(session.into());
             runner.note_agent(result);
         }
-        let unsettled = self.core.conversation.is_some() && self.spec.is_under_paperclip();
+        // ACPX has nothing to say, and never reports that it is quiet.
+        let may_speak = self.spec.is_under_paperclip() && !self.spec.is_under_acpx();
+        let unsettled = self.core.conversation.is_some() && may_speak;
         self.core.phase = if unsettled { Phase::Settling } else { Phase::Opened };
     }
 

@@ -107,7 +107,7 @@ impl Machine {
             true => 500 << self.pending.probes.min(5),
             false => 50 << self.pending.probes.min(6),
         });
-        let probing = absent.is_some() || self.pauses_termination();
+        let probing = absent.is_some() || self.pauses_termination() || self.lacks_process();
         let timing = self.here.timing;
         for (timer, wanted, delay) in [
             (Timer::Probe, probing && !self.pending.asking_environment, probe),

@@ -46,12 +46,8 @@ impl Machine {
             return;
         };
         let old = runner.identity.clone();
-        let identity = identity(run, old.runner_instance_id, old.normalized_session_id);
-        if self.spec.is_under_acpx() {
-            authority.provider = self.spec.prepare(None, &identity, &runner.place.home()).provider;
-        }
         authority.paperclip_next_authority = Some(NextAuthority {
-            identity,
+            identity: identity(run, old.runner_instance_id, old.normalized_session_id),
             connection: self.endpoint(runner, run).to_connection(),
         });
         self.command(CommandType::RunAttach, &authority);

@@ -65,6 +65,17 @@ fn a_runner_that_never_connects_is_replaced_only_on_proof() {
 }
 
 #[test]
+fn a_runner_that_connects_after_its_launch_went_unanswered_is_looked_up_once() {
+    let mut bench = Bench::admitted(SSH);
+    bench.answer(Err(Fault::new("no route")));
+    bench.connect(STREAMING);
+    bench.wait(30, &ALIVE);
+    let probes = bench.effects.iter().filter(|effect| matches!(effect, Effect::Probe { .. }));
+    assert_eq!((probes.count(), bench.launches().len()), (1, 1));
+    assert_eq!(bench.stored.summary.runner.unwrap().pid, Some(7));
+}
+
+#[test]
 fn a_slow_launch_does_not_use_up_the_start_timeout() {
     let mut bench = Bench::admitted(SSH);
     bench.now += std::time::Duration::from_secs(100);
