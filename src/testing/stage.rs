@@ -82,7 +82,8 @@ impl Stage {
         let server = server.workers(1).disable_signals().listen(self.listener.try_clone()?)?.run();
         let http = server.handle();
         // Not on the test's runtime, which may be gone before it has stopped.
-        std::thread::spawn(|| actix::System::new().block_on(server));
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        std::thread::spawn(move || runtime.block_on(server));
         Ok(Life { holdover, http })
     }
 }

@@ -1,13 +1,19 @@
 //! `examples/shop`, as a process of its own.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use reqwest::Method;
 
+use crate::agents::real::{Real, journey};
 use crate::harness::api::Reply;
 use crate::harness::{Api, Run, SIGTERM, Server, World, json, peers, until, words};
+
+fn program() -> Option<PathBuf> {
+    let program = Path::new(env!("CARGO_BIN_EXE_holdover")).with_file_name("examples/shop");
+    peers::or_skip(program.exists().then_some(program), "`cargo build --example shop`")
+}
 
 /// Starts an instance behind the load balancer, and gives Holdover's API in it.
 async fn open(world: &World, program: &Path) -> (Server, Api) {
@@ -45,9 +51,7 @@ async fn answer(api: &Api, run: &Run) {
 #[tokio::test]
 #[ignore = "needs the example, which tests/run builds"]
 async fn an_order_outlives_a_killed_shop_and_a_stopped_one() {
-    let program = Path::new(env!("CARGO_BIN_EXE_holdover")).with_file_name("examples/shop");
-    let built = program.exists().then_some(program);
-    let Some(program) = peers::or_skip(built, "`cargo build --example shop`") else { return };
+    let Some(program) = program() else { return };
     let world = World::new().await;
     let (first, api) = open(&world, &program).await;
     let order = async |customer| {
@@ -68,6 +72,7 @@ async fn an_order_outlives_a_killed_shop_and_a_stopped_one() {
     let cast = world.cast(&api, &run).await;
     assert_eq!(Path::new(&cast.runner.arguments()[0]), program, "the shop is its own Runner");
     assert_eq!(api.get("/openapi.json").await.expect(200)["servers"][0]["url"], "/agents");
+    api.get("/console/").await.expect(200);
     assert_eq!(first.get("/v1/runs").await.status, 404, "nothing is outside the prefix");
 
     let (second, api) = open(&world, &program).await;
@@ -84,4 +89,16 @@ async fn an_order_outlives_a_killed_shop_and_a_stopped_one() {
     assert_eq!(seen.text, format!(r#"{}{{"cents":500}}{refused}"#, words(3)));
     assert_eq!(seen.named("end")[0]["status"], "succeeded");
     assert_eq!(fs::read_dir(world.directory("till")).unwrap().count(), 1);
+}
+
+/// Such a Runner starts its helpers, the MCP server among them, from its own executable too.
+#[tokio::test]
+#[ignore = "needs the example and the peers, which tests/run provides"]
+async fn an_applications_executable_is_the_runner_of_a_real_agent() {
+    let world = World::new().await;
+    let Some((program, ())) = program().zip(Real::Codex.configure(&world)) else { return };
+    let as_runner =
+        |serve: &mut Command| _ = serve.arg("--").arg(&program).arg("--holdover-runner");
+    let serve = async || world.serve_with(as_runner).await;
+    journey(&world, serve, async |server: Server| server.kill().await).await;
 }
