@@ -71,7 +71,7 @@ pub enum Mark {
     Withdrawn {
         id: DecisionId,
     },
-    Activity(Activity),
+    Activity(Box<Activity>),
     Plan {
         entries: Vec<PlanEntry>,
     },

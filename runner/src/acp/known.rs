@@ -24,8 +24,11 @@ pub enum Known {
 
 impl Known {
     pub fn of(agent: &Implementation) -> Option<Self> {
-        let names =
-            [("claude", Self::Claude), ("codex", Self::Codex), ("opencode", Self::OpenCode)];
+        let names = [
+            ("claude", Self::Claude),
+            ("@agentclientprotocol/codex-acp", Self::Codex),
+            ("opencode", Self::OpenCode),
+        ];
         let given = agent.name.to_lowercase();
         names.into_iter().find(|(name, _)| given.contains(name)).map(|(_, known)| known)
     }
@@ -63,6 +66,8 @@ pub fn environment(
     let milliseconds = TOOL_PATIENCE_SECONDS * 1000;
     let codex = json!({
         "tool_output_token_limit": RESULT_SIZE,
+        // Its newer models would call tools from a script, which returns before a slow one does.
+        "features": { "code_mode": { "direct_only_tool_namespaces": [format!("mcp__{SERVER}")] } },
         "mcp_servers": { SERVER: {
             "command": bridge.command,
             "args": bridge.args,
@@ -73,7 +78,7 @@ pub fn environment(
         }},
     });
     let mut opencode = json!({
-        "experimental": { "mcp_timeout": milliseconds },
+        "experimental": { "mcp_timeout": milliseconds, "continue_loop_on_deny": true },
         "tool_output": { "max_bytes": RESULT_SIZE },
         "permission": { format!("{SERVER}_*"): "allow" },
     });

@@ -17,7 +17,7 @@ use holdover_protocol::question::Permission;
 use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::sync::{Semaphore, mpsc, oneshot};
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use super::known::Known;
 use super::session::{Session, describe};
@@ -27,7 +27,9 @@ use crate::log::{Log, cut};
 use crate::provider::{Report, ToolReply};
 
 /// How long a call waits for an agent to announce it: one that is known to do so, and any other.
-const ANNOUNCEMENT_PATIENCE: [Duration; 2] = [Duration::from_secs(5), Duration::from_millis(100)];
+const ANNOUNCEMENT_PATIENCE: [Duration; 2] = [Duration::from_secs(3), Duration::from_millis(100)];
+/// How long an agent that was told to stop has to cancel a call itself.
+const CANCEL_PATIENCE: Duration = Duration::from_secs(2);
 const MAX_NOTICE_BYTES: usize = 4096;
 
 pub struct Relay {
@@ -48,6 +50,8 @@ struct Turn {
     /// A permit for each call of our tools that the agent has announced and not yet made.
     announced: Arc<Semaphore>,
     interrupted: bool,
+    /// The last thing that the agent asked for was refused.
+    refused: bool,
 }
 
 impl Relay {
@@ -67,8 +71,12 @@ impl Relay {
 
     pub fn begin_turn(&self) {
         let updates = Updates::new(self.tools.iter().map(|it| it.operation_id.clone()).collect());
-        *self.turn.lock() =
-            Some(Turn { updates, announced: Arc::new(Semaphore::new(0)), interrupted: false });
+        *self.turn.lock() = Some(Turn {
+            updates,
+            announced: Arc::new(Semaphore::new(0)),
+            interrupted: false,
+            refused: false,
+        });
     }
 
     pub fn interrupt(&self) {
@@ -106,17 +114,22 @@ impl Relay {
 
     pub async fn on_reply(&self, reply: Result<PromptResponse, Error>) {
         let failed = |reason: &str| TurnEnd::Failed { reason: Some(format!("The agent {reason}")) };
+        let turn = self.turn.lock().take();
+        let gave_up = turn.as_ref().is_some_and(|turn| turn.refused && !turn.interrupted);
         let end = match reply.as_ref().map(|reply| reply.stop_reason) {
             // Its exit is reported instead, which says more.
             Err(error) if is_gone(error) => return,
             Err(error) => failed(&format!("failed: {}", self.log.redact(&describe(error)))),
             Ok(StopReason::EndTurn) => TurnEnd::Completed,
+            Ok(StopReason::Cancelled) if gave_up => {
+                failed("broke off its turn when it was refused permission.")
+            }
             Ok(StopReason::Cancelled) => TurnEnd::Interrupted,
             Ok(StopReason::Refusal) => failed("refused to go on."),
             Ok(StopReason::MaxTokens) => failed("reached its limit of tokens."),
             Ok(_) => failed("reached its limit of model requests."),
         };
-        let used_tools = self.turn.lock().take().is_some_and(|turn| turn.updates.used_tools());
+        let used_tools = turn.is_some_and(|turn| turn.updates.used_tools());
         let usage = reply.ok().and_then(|reply| reply.usage);
         let mut reports = self.session.lock().as_mut().map_or(Vec::new(), |(known, meter)| {
             meter.on_turn(usage, used_tools && *known == Some(Known::OpenCode))
@@ -134,7 +147,9 @@ impl Relay {
     ) {
         let RequestPermissionRequest { tool_call, options, .. } = request;
         let cancellation = responder.cancellation();
+        let relay = self.clone();
         let respond = move |granted: Option<bool>| {
+            relay.turn.lock().iter_mut().for_each(|turn| turn.refused = granted == Some(false));
             let kind = granted.map(|granted| match granted {
                 true => PermissionOptionKind::AllowOnce,
                 false => PermissionOptionKind::RejectOnce,
@@ -185,7 +200,12 @@ impl Relay {
             }
             let (reply, replied) = oneshot::channel();
             self.report(vec![Report::ToolCall { name, input, reply }]).await;
-            replied.await.ok()
+            let reply = replied.await.ok();
+            if reply.is_none() {
+                // An error that overtook the request to stop would go to the model, to act on.
+                sleep(CANCEL_PATIENCE).await;
+            }
+            reply
         };
         self.unless_abandoned(async { outcome.await.ok_or(()) }, given_up).await
     }

@@ -93,8 +93,8 @@ impl Updates {
                 if !call.locations.is_empty() {
                     details["locations"] = locations(call).collect();
                 }
-                if !call.content.is_empty() {
-                    details["detail"] = content(call).into();
+                if let Some(detail) = Some(content(call)).filter(|text| !text.is_empty()) {
+                    details["detail"] = detail.into();
                 }
                 Ruling::Ask(Permission { title: title(call), details })
             }

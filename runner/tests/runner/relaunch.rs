@@ -8,7 +8,7 @@ use holdover_protocol::message::ToRunner;
 use serde_json::json;
 
 use crate::controller::{Controller, identity, listen, text, types};
-use crate::sandbox::start;
+use crate::sandbox::{Sandbox, start};
 
 #[test]
 fn a_killed_runner_replays_repeats_nothing_and_fails_its_turn() {
@@ -28,6 +28,26 @@ fn a_killed_runner_replays_repeats_nothing_and_fails_its_turn() {
     link.send(ToRunner::Command(command));
     assert_eq!(link.result(), result);
     assert_eq!(text(&link.turn("history")), r#"["say 3; hang"]"#);
+}
+
+#[test]
+fn a_command_that_its_runner_died_in_is_not_executed_again() {
+    let (sandbox, mut controller) = (Sandbox::new(), Controller::new());
+    let runner = sandbox.launch(&mut controller, &[]);
+    let mut link = controller.accept();
+    let script = "trap 'touch ended; exit' TERM; printf . >>count; touch began; sleep 100 & wait";
+    let mut provider = sandbox.provider();
+    provider["preparation"] = json!({ "command": ["/bin/sh", "-c", script], "env": {} });
+    let command = link.issue(RunPrepare, json!({ "provider": provider }));
+    sandbox.await_file("began");
+    drop(runner);
+    sandbox.await_file("ended");
+
+    let _runner = sandbox.launch(&mut controller, &[]);
+    let mut link = controller.reconnect(link);
+    link.send(ToRunner::Command(command));
+    assert_eq!(link.result().text("code"), Some("execution_indeterminate"));
+    assert_eq!(fs::read_to_string(sandbox.path("count")).unwrap(), ".");
 }
 
 #[test]

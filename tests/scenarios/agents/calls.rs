@@ -26,7 +26,8 @@ async fn an_input_and_a_result_pass_whole_or_not_at_all(world: World) {
     let sizes = [limit - around, limit - around + 1, limit];
     let said = says(&server, &sizes.map(|size| format!("bulk lookup {size}")).join("; ")).await;
 
-    assert!(said[0] == Tools::result(&json!({ "text": "x".repeat(sizes[0]) })).to_string());
+    let whole = Tools::result(&json!({ "text": "x".repeat(sizes[0]) })).to_string();
+    assert!(said[0] == whole, "{:.200}", said[0]);
     assert!(said[1].contains("its result is over"), "{:.200}", said[1]);
     assert!(said[2].contains("input_too_large"), "{:.200}", said[2]);
     assert_eq!(world.tools.calls().len(), 2);

@@ -1,6 +1,7 @@
 //! The command that readies a session's workspace.
 
 use std::fs;
+use std::process::Command;
 
 use super::fake::{count, failure, on_task, says};
 use crate::harness::*;
@@ -68,4 +69,43 @@ async fn it_gets_names_as_text_and_its_failure_is_reported_without_secrets() {
     assert_eq!(fs::read_to_string(world.workspace.0.join("task")).unwrap(), task);
     assert!(!world.workspace.has("injected") && !world.workspace.has("turn"));
     assert_eq!(count(&world, "prepared"), 1);
+}
+
+#[tokio::test]
+#[ignore = "needs Git"]
+async fn the_manuals_example_clones_a_repository_and_keeps_an_earlier_sessions_work() {
+    let Some(git) = peers::or_skip(which::which("git").ok(), "git") else { return };
+    let world = World::new().await;
+    let origin = world.directory("origin");
+    fs::write(origin.join("README"), "original").unwrap();
+    for arguments in
+        ["init -q", "add .", "-c user.name=t -c user.email=t@example.com commit -qm first"]
+    {
+        let mut git = Command::new(&git);
+        assert!(
+            git.env_clear()
+                .args(arguments.split(' '))
+                .current_dir(&origin)
+                .status()
+                .unwrap()
+                .success()
+        );
+    }
+    let manual = include_str!("../../../docs/agents.md");
+    let example = manual.split("```toml").find(|block| block.contains("prepare = ")).unwrap();
+    let example: toml::Table = example.split("```").next().unwrap().parse().unwrap();
+    let prepare = &example["agents"]["coder"]["prepare"];
+    world.configure(&format!("[agents.agent]\nprepare = {prepare}\nenv.REPOSITORY = {origin:?}"));
+
+    let (readme, head) = (world.workspace.0.join("README"), world.workspace.0.join(".git/HEAD"));
+    // Other instructions make it another session.
+    for (instructions, text) in [("first", "original"), ("second", "edited")] {
+        world.configure(&format!("agents.agent.instructions = '{instructions}'"));
+        let server = world.serve().await;
+        says(&server, "text ready").await;
+        assert_eq!(fs::read_to_string(&readme).unwrap(), text);
+        assert_eq!(fs::read_to_string(&head).unwrap(), "ref: refs/heads/task/one\n");
+        fs::write(&readme, "edited").unwrap();
+        server.end(SIGTERM).await;
+    }
 }

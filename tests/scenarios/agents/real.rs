@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use super::fake::{decision, failure};
+use super::fake::{decision, failure, on_task, says};
 use crate::harness::tools::Tools;
 use crate::harness::*;
 
@@ -147,7 +147,10 @@ async fn a_kill_and_a_follow_up(world: World, _: Real) {
 
 /// One turn, since starting a real agent is most of what a test costs.
 async fn settings_permissions_a_large_call_and_a_stop(world: World, agent: Real) {
-    const BYTES: usize = 1024 * 1024;
+    // Codex would compact its conversation, as its context window is smaller than 1 MiB.
+    let large = if agent == Real::Codex { 500_000 } else { 1024 * 1024 };
+    // Claude puts a much longer result in a file, and gives the model its path.
+    const INLINE: usize = 400_000;
     let skill = world.directory("skills/invoicing");
     let text = "---\nname: invoicing\ndescription: Numbers each invoice.\n---\nCount up.\n";
     fs::write(skill.join("SKILL.md"), text).unwrap();
@@ -155,33 +158,43 @@ async fn settings_permissions_a_large_call_and_a_stop(world: World, agent: Real)
         "agents.agent = {{ instructions = 'Answer in Frisian.', skills = [{skill:?}] }}"
     ));
     let server = world.serve().await;
-    let steps = [agent.shell("touch allowed"), agent.shell("touch denied")].join("; ");
+    // Codex ends its turn at a refusal, as another test shows.
+    let asks = [("touch allowed", true), ("touch denied", false)];
+    let asks = &asks[..if agent == Real::Codex { 1 } else { 2 }];
+    let steps = Vec::from_iter(asks.iter().map(|(command, _)| agent.shell(command))).join("; ");
     let run = server
         .start(&format!(
-            "{steps}; bulk lookup {BYTES}; echo; gate held; tool charge; touch went_on"
+            "{steps}; bulk lookup {INLINE}; echo; usage 1 1; bulk lookup {large}; echo; gate held; tool charge; touch went_on"
         ))
         .await;
 
-    for (command, approve) in [("touch allowed", true), ("touch denied", false)] {
+    for &(command, approve) in asks {
         let asked = decision(&server, &run).await;
         assert!(asked.request.to_string().contains(command), "{}", asked.request);
         assert!(!world.workspace.has(&command[6..]));
         asked.answer(&server, approve).await.expect(200);
     }
     let request = world.model.turns()[0].request.to_string();
-    assert!(request.contains("Answer in Frisian.") && request.contains("Numbers each invoice."));
+    assert!(request.contains("Answer in Frisian.") && request.contains("invoicing"));
 
-    let calls = world.tools.called(1).await;
-    server.follow(&run).when("the result", |seen| !seen.named("tool_result").is_empty()).await;
+    server.follow(&run).when("both results", |seen| seen.named("tool_result").len() == 2).await;
     world.tools.hold_replies();
     world.workspace.touch("held");
-    assert_eq!(calls[0].body["input"]["text"].as_str().unwrap().len(), BYTES);
-    world.tools.called(2).await;
+    let calls = world.tools.called(3).await;
+    let mut said = server.said(&run).await;
+    if agent == Real::Claude {
+        let path = said[1].split_once("saved to: ").unwrap().1.lines().next().unwrap();
+        said[1] = fs::read_to_string(path).unwrap();
+    }
+    for (index, bytes) in [INLINE, large].into_iter().enumerate() {
+        let input = json!({ "text": "x".repeat(bytes) });
+        assert!(calls[index].body["input"] == input);
+        assert!(said[index].contains(&Tools::result(&input).to_string()), "{:.500}", said[index]);
+    }
     server.stop(&run, json!({})).await;
     server.reaches(&run, "stopped").await;
 
     let seen = server.follow(&run).ended().await;
-    assert!(seen.text.contains(&"x".repeat(BYTES)), "{:.2000}", seen.text);
     let activity = seen.named("activity");
     let completed =
         |it: &&Value| it["status"] == "completed" && it.to_string().contains("touch allowed");
@@ -203,6 +216,32 @@ async fn a_model_that_the_agent_refuses_fails_the_run() {
     let message = failure(&server, &server.start("text hello").await, "start_failed").await;
     assert!(message.contains("refused the model no-such-model"), "{message}");
     assert!(world.model.turns().is_empty());
+}
+
+#[tokio::test]
+#[ignore = "needs the peers that tests/run installs"]
+async fn a_warm_codex_with_a_model_of_its_catalog_takes_tools_a_steer_and_a_refusal() {
+    let world = World::new().await;
+    let Some(()) = Real::Codex.configure(&world) else { return };
+    world.configure("agents.agent = { model = 'gpt-6.2-sol', lifecycle = 'warm' }");
+    world.tools.hold_replies();
+    let server = world.serve().await;
+    let run = server.start_with("tool charge", on_task()).await;
+    server.run_when(&run, "to call its tool", |run| run["tool_calls"] == 1).await;
+    let cast = world.cast(&server, &run).await;
+    server.post(&format!("/v1/runs/{run}/steer"), json!({ "text": "Go left." })).await.expect(202);
+    server.follow(&run).when("the steer", |seen| !seen.named("steer").is_empty()).await;
+    world.tools.release();
+    server.succeeded(&run).await;
+
+    assert_eq!(says(&server, "history").await, [r#"["tool charge","Go left."]"#]);
+    assert_eq!(world.model.turns()[0].request["model"], "gpt-6.2-sol");
+    assert!(cast.agent.is_alive());
+
+    let run = server.start_with(&Real::Codex.shell("touch denied"), on_task()).await;
+    decision(&server, &run).await.answer(&server, false).await.expect(200);
+    assert!(failure(&server, &run, "turn_failed").await.contains("refused permission"));
+    assert!(!world.workspace.has("denied"));
 }
 
 mod slow {

@@ -68,9 +68,10 @@ impl Machine {
             Body::Questions(questions) => self.on_questions(questions),
             Body::Abandoned(id) => self.on_abandoned(&id),
             Body::Aside(aside) => self.log(match aside {
-                Aside::Activity { activity } => {
-                    Mark::Activity(Activity { input: storable(activity.input), ..activity })
-                }
+                Aside::Activity { activity } => Mark::Activity(Box::new(Activity {
+                    input: storable(activity.input),
+                    ..activity
+                })),
                 Aside::Plan { entries } => Mark::Plan { entries },
                 Aside::Notice { message } => Mark::Notice { message },
             }),

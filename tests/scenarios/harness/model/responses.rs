@@ -14,9 +14,15 @@ pub(super) async fn respond(
 ) -> HttpResponse {
     let metadata = request.headers().get("x-codex-turn-metadata").unwrap();
     let metadata: Value = serde_json::from_slice(metadata.as_bytes()).unwrap();
+    let mut body = body.0;
+    // For the models in its catalog, Codex lists the tools in the input. This one it asks for titles.
+    if body["tools"].is_null() && body["model"] != "gpt-5.6-luna" {
+        body["tools"] =
+            each(&body["input"]).flat_map(|item| each(&item["tools"])).cloned().collect();
+    }
     let items: Vec<_> = each(&body["input"]).map(item).collect();
     let dialect = Responses { id: Uuid::new_v4(), message: Value::Null };
-    shared.respond(body.0, &items, metadata["turn_id"].as_str(), dialect)
+    shared.respond(body, &items, metadata["turn_id"].as_str(), dialect)
 }
 
 fn item(item: &Value) -> Item {
