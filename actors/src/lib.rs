@@ -10,6 +10,7 @@
 //!
 //! [`Controller`] supervises them, and is all that the HTTP layer sees.
 
+pub mod application;
 mod arrivals;
 mod backoff;
 mod boot;
@@ -17,23 +18,29 @@ mod connection;
 mod controller;
 pub mod decision;
 pub mod environment;
+mod fleet;
+pub mod goal;
 pub mod hold;
 mod http;
 pub mod import;
 mod json;
 mod lease;
 pub mod log;
+pub mod metrics;
 mod peer;
 pub mod readiness;
 mod registry;
 mod requests;
 pub mod retention;
 pub mod run;
+mod signing;
 pub mod tools;
+mod webhooks;
 pub mod write_path;
 mod writer;
 
 pub use connection::Greeter;
 pub use controller::{Controller, ControllerOptions};
+pub use fleet::FleetError;
 pub use peer::{HEARTBEAT, PEER_PATH};
 pub use requests::{Admission, KeptRequest, RequestError, RunRequest};

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use crate::acp::{AcpAgent, McpServerTable, Permissions};
 use crate::environment::{Environment, LOCAL};
 use crate::error::{Invalid, near_miss};
-use crate::paperclip::{PaperclipProvider, PaperclipTable};
+use crate::paperclip::{PaperclipProvider, PaperclipTable, check_provider};
 use crate::value::{Context, Secret, Source};
 use crate::{Budget, Name, Tool};
 
@@ -42,6 +42,8 @@ pub struct Agent {
     pub workspace: Option<String>,
     /// Run in the workspace once for each session, before its agent starts.
     pub prepare: Option<Vec<String>>,
+    #[serde(with = "humantime_serde")]
+    pub prepare_timeout: Duration,
     pub lifecycle: Lifecycle,
     #[serde(with = "humantime_serde")]
     pub idle_timeout: Duration,
@@ -68,6 +70,8 @@ pub(crate) struct AgentTable {
     environment: Option<String>,
     workspace: Option<String>,
     prepare: Option<Vec<String>>,
+    #[serde(default, with = "crate::duration")]
+    prepare_timeout: Option<Duration>,
     home: Option<String>,
     #[serde(default)]
     lifecycle: Lifecycle,
@@ -121,14 +125,17 @@ impl AgentTable {
             }
         }
         let tool = |name: String| named(tools, "tools", &name, "tools").map(|tool| (name, tool));
+        let tools = self.tools.into_iter().map(tool).collect::<Result<_, _>>()?;
+        check_provider(&runner, self.lifecycle, &tools)?;
         Ok(Agent {
             runner,
             environment,
             workspace: self.workspace.map(workspace).transpose()?,
             prepare: self.prepare,
+            prepare_timeout: self.prepare_timeout.unwrap_or(Duration::from_secs(900)),
             lifecycle: self.lifecycle,
             idle_timeout: self.idle_timeout.unwrap_or(Duration::from_secs(600)),
-            tools: self.tools.into_iter().map(tool).collect::<Result<_, _>>()?,
+            tools,
             env,
             company_secrets,
             keep_deltas: self.keep_deltas.unwrap_or(true),
@@ -147,7 +154,7 @@ impl AgentTable {
             (false, Some(runner), command) => {
                 Invalid::unless(self.prepare.is_none(), "prepare", "needs the built-in Runner")?;
                 let table = self.paperclip.take().unwrap_or_default();
-                table.resolve(runner, command, self.model.as_deref())?
+                table.resolve(runner, command, self.model.as_deref(), &mut self.permissions)?
             }
             (false, None, Some(command)) => RunnerChoice::Acp(self.acp(command, context)?),
             (false, None, None) => {

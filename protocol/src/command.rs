@@ -60,6 +60,10 @@ pub enum CommandType {
 }
 
 impl CommandType {
+    pub fn is_about_goal(self) -> bool {
+        matches!(self, Self::SessionGoalGet | Self::SessionGoalSet | Self::SessionGoalClear)
+    }
+
     /// Whether the Runner exits once this command's result is acknowledged.
     pub fn ends_runner(self) -> bool {
         matches!(self, Self::RunnerSuspend | Self::RunnerShutdown)
@@ -84,8 +88,9 @@ pub struct Command {
 
 impl Command {
     pub fn new(seq: u64, kind: CommandType, payload: &impl Serialize, now: Timestamp) -> Self {
+        let version = if kind.is_about_goal() { 2 } else { 1 };
         Self {
-            schema: "paperclip.prp.command.v1".into(),
+            schema: format!("paperclip.prp.command.v{version}"),
             command_id: format!("command-{seq}"),
             controller_seq: seq,
             kind,
@@ -120,6 +125,13 @@ pub struct CommandResult {
 }
 
 impl CommandResult {
+    /// The `code` of a start that would fail in the same way however often it was tried.
+    pub const REFUSED: &str = "start_refused";
+
+    pub fn is_refusal(&self) -> bool {
+        self.text("code") == Some(Self::REFUSED)
+    }
+
     /// Why the command did nothing, if so. `completed` can wrap a rejection.
     pub fn failure(&self) -> Option<&str> {
         let refused =
@@ -158,7 +170,10 @@ pub struct ProviderDescriptor {
     pub provider: String,
     pub driver: String,
     pub provider_version: String,
+    /// ACPX refuses this and `args` as unknown.
+    #[serde(skip_serializing_if = "String::is_empty")]
     pub command: String,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub args: Vec<String>,
     pub cwd: String,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -206,8 +221,12 @@ pub struct NextAuthority {
 
 /// The payload of `turn.start` and `turn.steer`.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Prompt {
     pub text: String,
+    /// ACPX has the controller name a new turn. Other providers name their own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub turn_id: Option<String>,
 }
 
 /// The payload of `semantic_tool.result`.

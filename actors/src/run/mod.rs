@@ -4,6 +4,7 @@ mod acp;
 mod actor;
 mod effects;
 pub mod machine;
+mod paperclip;
 mod record;
 pub mod result;
 pub mod source;

@@ -1,15 +1,18 @@
 //! What a run was admitted with. It is sealed with the run, so every owner drives it alike.
 
-use std::path::PathBuf;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 
-use holdover_config::{AcpAgent, Agent, Budget, Name, RunnerChoice};
+use holdover_config::{AcpAgent, Agent, Budget, Name, PaperclipProvider, RunnerChoice, Secret};
 use holdover_protocol::canonical::Form;
 use holdover_protocol::catalog::{Catalog, Operation};
 use holdover_protocol::command::{CompletionContract, Preparation, Prepare, ProviderDescriptor};
+use holdover_protocol::{Identity, Limits};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::acp;
+use super::paperclip::Setup;
 use super::result::{self, Criterion};
 use crate::environment::path_component;
 
@@ -42,7 +45,7 @@ impl Spec {
             agent.model,
             agent.instructions,
             self.workspace(),
-            agent.environment.state_dir,
+            agent.environment.disk(),
             [agent.env.get("HOME"), agent.env.get("CODEX_HOME")],
             Catalog::new(self.operations().collect()).catalog_digest,
         ]))
@@ -66,8 +69,29 @@ impl Spec {
         }
     }
 
+    pub fn limits(&self) -> Limits {
+        if self.is_under_paperclip() { Limits::PAPERCLIP } else { Limits::BUILT_IN }
+    }
+
     pub fn is_under_paperclip(&self) -> bool {
-        matches!(self.agent.runner, RunnerChoice::Paperclip { .. })
+        self.paperclip_provider().is_some()
+    }
+
+    pub fn paperclip_provider(&self) -> Option<&PaperclipProvider> {
+        match &self.agent.runner {
+            RunnerChoice::Paperclip { provider, .. } => Some(provider),
+            RunnerChoice::Scripted | RunnerChoice::Acp(_) => None,
+        }
+    }
+
+    pub fn is_under_acpx(&self) -> bool {
+        matches!(self.paperclip_provider(), Some(PaperclipProvider::Claude { .. }))
+    }
+
+    /// Whether a bridge of Paperclip's stands before the agent. It has finish tools of its own,
+    /// which answer without asking us, and it counts usage by the turn.
+    pub fn is_bridged(&self) -> bool {
+        self.paperclip_provider().is_some_and(|provider| *provider != PaperclipProvider::Codex)
     }
 
     fn operations(&self) -> impl Iterator<Item = Operation> {
@@ -77,7 +101,8 @@ impl Spec {
 
     /// The run's tools and contract, which is all that a warm Runner needs to be told.
     pub fn authority(&self) -> Prepare {
-        let operations = self.operations().chain(result::operations());
+        let finish_tools = result::operations().into_iter().filter(|_| !self.is_bridged());
+        let operations = self.operations().chain(finish_tools);
         let criterion_ids = match self.criteria.as_slice() {
             [] => vec!["objective".into()],
             criteria => criteria.iter().map(|criterion| criterion.id.clone()).collect(),
@@ -91,7 +116,28 @@ impl Spec {
         }
     }
 
-    pub fn prepare(&self, provider_session_id: Option<String>) -> Prepare {
+    /// The command of a Runner other than the built-in one, and any Runner's variables.
+    pub fn launch(
+        &self,
+        identity: &Identity,
+        home: &Path,
+    ) -> (Option<Vec<String>>, BTreeMap<String, Secret>) {
+        let mut env = self.agent.env.clone();
+        let RunnerChoice::Paperclip { runner, command, provider } = &self.agent.runner else {
+            return (None, env);
+        };
+        let setup = Setup { runner, command, provider, identity, home };
+        env.extend(setup.variables().into_iter().map(|(name, value)| (name.into(), value.into())));
+        (Some(setup.command_line()), env)
+    }
+
+    /// `home` is the session's, on the Runner's machine.
+    pub fn prepare(
+        &self,
+        provider_session_id: Option<String>,
+        identity: &Identity,
+        home: &Path,
+    ) -> Prepare {
         let common = ProviderDescriptor {
             cwd: self.workspace().to_string_lossy().into_owned(),
             instructions: self.agent.instructions.clone(),
@@ -117,15 +163,9 @@ impl Spec {
                 acp: Some(acp::settings(agent, self.agent.env.contains_key("HOME"))),
                 ..common
             },
-            RunnerChoice::Paperclip { command, .. } => ProviderDescriptor {
-                kind: "codex".into(),
-                provider: "codex".into(),
-                driver: "codex_app_server".into(),
-                provider_version: "codex-app-server-v1".into(),
-                command: command.first().cloned().unwrap_or_default(),
-                args: command.iter().skip(1).cloned().collect(),
-                ..common
-            },
+            RunnerChoice::Paperclip { runner, command, provider } => {
+                Setup { runner, command, provider, identity, home }.descriptor(common)
+            }
         };
         Prepare { provider: Some(provider), ..self.authority() }
     }
