@@ -4,10 +4,8 @@ mod cli;
 
 use std::process::ExitCode;
 
-use clap::Parser;
-
 fn main() -> ExitCode {
     #[allow(deprecated)] // Only because ring has no post-quantum key exchange.
     rustls::crypto::ring::default_provider().install_default().expect("nothing else installs one");
-    cli::Cli::parse().run()
+    cli::Cli::from_arguments().run()
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderValue};
-use reqwest::{Method, RequestBuilder, Response, StatusCode, redirect};
+use reqwest::{Certificate, Method, RequestBuilder, Response, StatusCode, redirect};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::time::{Instant, sleep};
@@ -68,22 +68,33 @@ pub struct Client {
 
 impl Client {
     pub fn new(url: &str, token: &str) -> Result<Self> {
+        Self::trusting(url, Some(token), None)
+    }
+
+    /// `ca_bundle` is PEM, and is trusted along with the system's roots.
+    pub fn trusting(url: &str, token: Option<&str>, ca_bundle: Option<&str>) -> Result<Self> {
         // The URL is never quoted before it is known to hold no password.
         const FORM: &str = "HOLDOVER_URL must look like https://host[:port][/prefix]";
         let base = Url::parse(url).context(FORM)?;
         ensure!(matches!(base.scheme(), "http" | "https"), FORM);
         ensure!(base.username().is_empty() && base.password().is_none(), FORM);
-        let mut bearer = HeaderValue::from_str(&format!("Bearer {token}"))
-            .context("HOLDOVER_TOKEN holds a character that no token has")?;
-        bearer.set_sensitive(true);
+        let mut headers = HeaderMap::new();
+        if let Some(token) = token {
+            let mut bearer = HeaderValue::from_str(&format!("Bearer {token}"))
+                .context("HOLDOVER_TOKEN holds a character that no token has")?;
+            bearer.set_sensitive(true);
+            headers.insert(AUTHORIZATION, bearer);
+        }
         let mut http = reqwest::Client::builder()
-            .default_headers(HeaderMap::from_iter([(AUTHORIZATION, bearer)]))
+            .default_headers(headers)
             .redirect(redirect::Policy::none())
             .connect_timeout(CONNECT_LIMIT)
             .read_timeout(SILENCE_LIMIT);
         if base.scheme() == "http" {
             // A machine without root certificates can still use plain HTTP.
             http = http.tls_certs_only([]);
+        } else if let Some(pem) = ca_bundle {
+            http = http.tls_certs_merge(Certificate::from_pem_bundle(pem.as_bytes())?);
         }
         if is_loopback(&base) {
             http = http.no_proxy();
@@ -170,6 +181,11 @@ impl Request<'_> {
         }
         let body = response.bytes().await.map_err(|error| client.failure(error))?;
         serde_json::from_slice(&body).ok().filter(Value::is_object).ok_or(client.foreign(status))
+    }
+
+    /// The reply's status, whatever it is.
+    pub async fn status(self) -> Result<StatusCode, ApiError> {
+        Ok(self.builder.send().await.map_err(|error| self.client.failure(error))?.status())
     }
 
     /// A successful reply, with its body unread.

@@ -82,6 +82,7 @@ impl Dev {
             keys,
             operator_token: token.into(),
             listen: self.listen,
+            tls: None,
             public_url: None,
             advertise_url: None,
         };
@@ -134,7 +135,8 @@ fn greeting(server: &Server, config: &Config, file: &Path, token_file: &Path) ->
     let command = shlex::try_join([serve::program()?.as_str()].into_iter().chain(example))?;
     Ok(format!(
         "Holdover is running at {url}, with the agents in {}.\n\
-         Try this in another shell:\n\n  {export}\n  {command}\n\nCtrl-C stops it.\n",
+         Try this in another shell:\n\n  {export}\n  {command}\n\n\
+         The console is at {url}/console/. Sign in with that token.\nCtrl-C stops it.\n",
         file.display(),
     ))
 }

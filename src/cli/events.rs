@@ -5,7 +5,9 @@ use std::time::Duration;
 use eventsource_stream::{EventStreamError, Eventsource};
 use futures::StreamExt;
 use futures::stream::BoxStream;
+use holdover_protocol::catalog::{BLOCK_TOOL, FINISH_TOOL};
 use reqwest::header::CONTENT_TYPE;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::time::Instant;
 
@@ -13,17 +15,29 @@ use super::client::{ApiError, Client, Retry};
 use super::output::text;
 
 /// A Runner's default reconnect grace: a run can outlast an outage of this length.
-const OUTAGE_LIMIT: Duration = Duration::from_secs(420);
+pub const OUTAGE_LIMIT: Duration = Duration::from_secs(420);
 /// A stream that lasted this long was a working one, even if its run had nothing to say.
 const HEALTHY: Duration = Duration::from_secs(2);
 
 type Stream =
     BoxStream<'static, Result<eventsource_stream::Event, EventStreamError<reqwest::Error>>>;
 
+/// What takes the place of `end` in the export of a run that is still under way.
+pub const UNFINISHED: &str = "unfinished";
+
+/// As a line of `logs --json` and `export` has it.
+#[derive(Serialize, Deserialize)]
+#[serde(expecting = "an object with event, id and data")]
 pub struct Event {
+    #[serde(rename = "event")]
     pub name: String,
     pub id: String,
     pub data: Value,
+}
+
+/// Whether a call or its result is of a finish tool, and so only says how the run ended.
+pub fn is_report(call: &Value) -> bool {
+    call["tool"] == FINISH_TOOL || call["tool"] == BLOCK_TOOL
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

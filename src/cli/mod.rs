@@ -4,28 +4,35 @@
 mod client;
 mod demo;
 mod dev;
+mod doctor;
 mod events;
+mod exit;
+mod help;
+mod host;
 mod keygen;
 mod load;
 mod logging;
 mod output;
 mod remote;
+mod replay;
 mod serve;
 mod signals;
+mod site;
 mod terminal;
 
 use std::io;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{Parser, Subcommand};
+use clap::{FromArgMatches, Parser, Subcommand};
 
+use exit::Exit;
 use remote::{
-    Remote, companies, control, decisions, follow, inspect, keys, secrets, servers, start, tokens,
-    upkeep,
+    Remote, companies, control, decisions, deliveries, follow, goal, inspect, keys, secrets,
+    servers, start, tokens, upkeep,
 };
 
-/// Keeps AI-agent runs alive while the server that supervises them is redeployed or killed.
+/// Keeps AI-agent runs alive while their server is redeployed or killed
 #[derive(Parser)]
 #[command(name = "holdover", version, after_help = AFTER_HELP)]
 pub struct Cli {
@@ -33,9 +40,10 @@ pub struct Cli {
     command: Command,
 }
 
-const AFTER_HELP: &str = "Start with `holdover demo`. Commands from `run` onwards talk to the \
-                          server at HOLDOVER_URL, with the token in HOLDOVER_TOKEN.";
+const AFTER_HELP: &str = "Start with `holdover demo`. `holdover help COMMAND` lists a command's flags.\n\
+                          Most commands talk to the server at HOLDOVER_URL, with HOLDOVER_TOKEN.";
 
+/// In the order of the help, whose headings are in `help.rs`.
 #[derive(Subcommand)]
 enum Command {
     /// Watch a run outlive its server
@@ -44,15 +52,11 @@ enum Command {
     Dev(dev::Dev),
     /// Run a server
     Serve(serve::Serve),
-    /// Print a new key
-    Keygen(keygen::Keygen),
-    /// Simulate load, and report what it costs
-    Load(holdover_load::Load),
-    /// The agent that `load stream` puts under Paperclip's Runner
-    #[command(hide = true)]
-    LoadAgent,
-    /// Run the built-in Runner (a server does this itself)
-    Runner(Box<holdover_runner::Options>),
+    /// Launch Runners for servers, on a machine that outlives them
+    Host(host::Host),
+    /// Check the configuration, database, public URL and agents
+    Doctor(doctor::Doctor),
+
     /// Start a run and follow its output
     Run(Remote<start::Run>),
     /// List runs, newest first
@@ -63,20 +67,30 @@ enum Command {
     Why(Remote<inspect::Why>),
     /// Print a run's output
     Logs(Remote<follow::Logs>),
+    /// Wait for a run to end, and exit as it did
+    Wait(Remote<follow::Wait>),
     /// Print a run's messages
     Transcript(Remote<inspect::Transcript>),
     /// List a run's tool calls
     Calls(Remote<inspect::Calls>),
     /// List a run's usage receipts
     Usage(Remote<inspect::Usage>),
+    /// Print a run's events as JSON Lines
+    Export(Remote<follow::Export>),
+    /// List the agents that runs can name
+    Agents(Remote<inspect::Agents>),
+
     /// Stop runs, by id or by filter
     Stop(Remote<control::Stop>),
     /// Send text to a turn that is under way
     Steer(Remote<control::Steer>),
+    /// Show or change the goal that an agent works towards
+    Goal(Remote<goal::Goal>),
     /// Clear a run's hold
     Resolve(Remote<control::Resolve>),
     /// Make a task's next run start a new conversation
     Reset(Remote<control::Reset>),
+
     /// List the questions and approvals that wait for a person
     Decisions(Remote<decisions::Decisions>),
     /// Answer an agent's question
@@ -85,57 +99,71 @@ enum Command {
     Approve(Remote<decisions::Approve>),
     /// Refuse a tool call
     Deny(Remote<decisions::Deny>),
-    /// Create, list and revoke company tokens
+
+    /// Create, list and revoke tokens
     Token(Remote<tokens::Token>),
     /// Store, list and remove a company's secrets
     Secret(Remote<secrets::Secret>),
+    /// Show or change a company's budget
+    Budget(Remote<companies::CompanyBudget>),
     /// Pause a company or an agent
     Pause(Remote<companies::Pause>),
     /// Lift a pause
     Resume(Remote<companies::Resume>),
     /// List pauses
     Pauses(Remote<companies::Pauses>),
-    /// Show or change a company's budget
-    Budget(Remote<companies::CompanyBudget>),
-    /// Make a server hand its runs over and take no more
-    Drain(Remote<servers::Drain>),
+
     /// List servers
     Servers(Remote<servers::Servers>),
+    /// List the last hour's checkpoints and takeovers, by the minute
+    Activity(Remote<servers::Activity>),
+    /// Make a server hand its runs over and take no more
+    Drain(Remote<servers::Drain>),
     /// Say whether another server could take over, as after a deploy
     Readiness(Remote<upkeep::Readiness>),
+    /// List, retry or discard the webhooks that are not delivered yet
+    Deliveries(Remote<deliveries::Deliveries>),
     /// Remove what no run can need any more
     Prune(Remote<upkeep::Prune>),
     /// List and rotate the keys
     Keys(Remote<keys::Keys>),
     /// Take over a turn from a file-backed Paperclip controller
     Import(Remote<upkeep::Import>),
-}
 
-/// Exit statuses. clap exits with 2 for bad usage.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Exit {
-    Success = 0,
-    Error = 1,
-    RunFailed = 3,
-    RunStopped = 4,
-    /// The verdicts of `readiness`.
-    Blocked = 5,
-    Unknown = 6,
-    /// As a shell reports SIGINT.
-    Interrupted = 130,
-    /// As a shell reports SIGPIPE.
-    OutputClosed = 141,
+    /// Print a new key
+    Keygen(keygen::Keygen),
+    /// Check and sum up an export, with no server
+    Replay(replay::Replay),
+    /// Print a shell's completions
+    Completions(help::Completions),
+    /// Simulate load, and report what it costs
+    Load(holdover_load::Load),
+    /// The agent that `load stream` puts under Paperclip's Runner
+    #[command(hide = true)]
+    LoadAgent,
+    /// Run the built-in Runner (a server does this itself)
+    Runner(Box<holdover_runner::Invocation>),
+    /// Be the main process of an external environment's task
+    Task,
+    /// Answer a server's request about this machine's Runners
+    #[command(hide = true)]
+    Site,
 }
 
 impl Cli {
+    /// Exits on bad usage, and after printing help.
+    pub fn from_arguments() -> Self {
+        Self::from_arg_matches(&help::command().get_matches()).unwrap_or_else(|error| error.exit())
+    }
+
     pub fn run(self) -> ExitCode {
         logging::start(self.command.log_filter());
         let exit = self.command.run().unwrap_or_else(|error| {
-            if error.is::<terminal::Closed>() {
-                return Exit::OutputClosed;
+            let exit = Exit::of_error(&error);
+            if exit != Exit::OutputClosed {
+                terminal::complain(&error);
             }
-            terminal::complain(&error);
-            Exit::Error
+            exit
         });
         ExitCode::from(exit as u8)
     }
@@ -147,7 +175,13 @@ impl Command {
             Self::Demo => demo::run(),
             Self::Dev(command) => command.run(),
             Self::Serve(command) => command.run(),
+            Self::Host(command) => command.run(),
+            Self::Task => site::task(),
+            Self::Site => site::answer(),
+            Self::Doctor(command) => command.run(),
             Self::Keygen(command) => command.run(),
+            Self::Replay(command) => command.run(),
+            Self::Completions(command) => command.run(),
             Self::Load(command) => load::run(&command),
             Self::LoadAgent => holdover_load::app_server::serve().map(|()| Exit::Success),
             Self::Runner(options) => {
@@ -159,11 +193,15 @@ impl Command {
             Self::Show(command) => command.run(),
             Self::Why(command) => command.run(),
             Self::Logs(command) => command.run(),
+            Self::Wait(command) => command.run(),
             Self::Transcript(command) => command.run(),
             Self::Calls(command) => command.run(),
             Self::Usage(command) => command.run(),
+            Self::Export(command) => command.run(),
+            Self::Agents(command) => command.run(),
             Self::Stop(command) => command.run(),
             Self::Steer(command) => command.run(),
+            Self::Goal(command) => command.run(),
             Self::Resolve(command) => command.run(),
             Self::Reset(command) => command.run(),
             Self::Decisions(command) => command.run(),
@@ -178,7 +216,9 @@ impl Command {
             Self::Budget(command) => command.run(),
             Self::Drain(command) => command.run(),
             Self::Servers(command) => command.run(),
+            Self::Activity(command) => command.run(),
             Self::Readiness(command) => command.run(),
+            Self::Deliveries(command) => command.run(),
             Self::Prune(command) => command.run(),
             Self::Keys(command) => command.run(),
             Self::Import(command) => command.run(),

@@ -50,6 +50,14 @@ pub fn text(value: &Value) -> String {
     }
 }
 
+/// A list of names, with commas.
+pub fn joined(list: &Value) -> String {
+    match items(list) {
+        [] => ABSENT.into(),
+        names => names.iter().map(text).collect::<Vec<_>>().join(", "),
+    }
+}
+
 /// `describe(value)`, if there is a value.
 pub fn present(value: &Value, describe: impl Fn(&Value) -> String) -> String {
     if value.is_null() { ABSENT.into() } else { describe(value) }

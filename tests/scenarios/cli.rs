@@ -1,6 +1,8 @@
 //! The command line, against real servers.
 
 mod control;
+mod doctor;
+mod export;
 pub mod job;
 mod serve;
 
@@ -138,6 +140,44 @@ async fn logs_follows_through_a_kill_and_an_outage_with_every_character_once() {
 }
 
 #[tokio::test]
+async fn wait_outlasts_a_server_and_exits_as_the_run_ended() {
+    let world = World::new().await;
+    let (owner, shell) = (world.serve().await, Shell(&world));
+    let (run, id) = shell.detach("gate end; fail No luck", &[]).await;
+    owner.reaches(&run, "running").await;
+    assert_eq!(shell.run(&["wait", &id, "--timeout", "1ms"]).await.expect(6).stdout, "running\n");
+
+    let waiting = shell.start(&["wait", &id, "--retry-for", "5m"]);
+    owner.kill().await;
+    waiting.printed("Trying again").await;
+    let _heir = world.serve().await;
+    world.workspace.touch("end");
+    assert_contains(&waiting.finished().await.expect(3).stdout, &["failed (turn_failed): No luck"]);
+}
+
+#[tokio::test]
+async fn an_agents_plan_and_its_own_tools_are_shown_beside_its_text() {
+    let world = World::new().await;
+    let (_server, shell) = (world.serve().await, Shell(&world));
+    let shown = shell.run(&["run", AGENT, "plan Read, Write; activity Read a file; say 1"]).await;
+    assert_contains(&shown.stderr, &["[plan: Read", "; Write", "[Read a file: done]"]);
+    assert_eq!(shown.ok(), "w0 \n");
+}
+
+#[tokio::test]
+async fn bash_completes_commands_and_flags() {
+    let script = r#"source <("$0" completions bash); COMP_WORDS=("$@"); COMP_CWORD=$(($# - 1))
+                    _holdover holdover "${COMP_WORDS[-1]}" "${COMP_WORDS[-2]}"; echo "${COMPREPLY[@]}""#;
+    let complete = async |words: &[&str]| {
+        let mut bash = Command::new("bash");
+        bash.args(["-c", script, env!("CARGO_BIN_EXE_holdover"), "holdover"]).args(words);
+        Job::start(&mut bash).finished().await.ok()
+    };
+    assert_eq!(complete(&["doc"]).await, "doctor\n");
+    assert_eq!(complete(&["logs", "--fo"]).await, "--follow\n");
+}
+
+#[tokio::test]
 async fn previews_do_not_double_the_text() {
     let world = World::new().await;
     world.configure("agents.agent.keep_deltas = false");
@@ -153,14 +193,15 @@ async fn run_waits_out_a_drain_and_starts_one_run() {
     let id = server.ready().await;
     assert_contains(&shell.run(&["servers"]).await.ok(), &[&id, "true"]);
     assert_contains(&shell.run(&["drain"]).await.ok(), &[&id]);
-    shell.run(&["run", AGENT, "say 2", "--retry-for", "0s"]).await.fails_with(&["draining"]);
+    shell.run(&["run", AGENT, "say 2", "--retry-for", "0s"]).await.fails_as(7, &["draining"]);
 
     let patient = ["run", AGENT, "say 2", "--retry-for", "5m", "--idempotency-key", "k"];
     let waiting = shell.start(&patient);
     waiting.printed("Trying again").await;
-    shell.run(&["drain", "--resume"]).await.ok();
+    shell.run(&["drain", &id, "--resume"]).await.ok();
     assert_eq!(waiting.finished().await.ok(), "w0 w1 \n");
     assert_eq!(shell.run(&patient).await.ok(), "w0 w1 \n");
+    assert_contains(&shell.run(&["activity"]).await.ok(), &["CHECKPOINTS", " ms"]);
     assert_eq!(server.list("/v1/runs", "runs").await.len(), 1);
 }
 
@@ -204,11 +245,13 @@ async fn agent_text_cannot_drive_the_terminal() {
     let world = World::new().await;
     let (server, shell) = (world.serve().await, Shell(&world));
     let hostile = json!("<\x1b[2J\x1b]0;title\x07\u{9b}31m\r\x08\u{202e}>");
-    let script = format!(r#"text {hostile}; tool lookup {{"q":{hostile}}}; fail {hostile}"#);
+    let script = format!(
+        r#"text {hostile}; activity {hostile}; tool lookup {{"q":{hostile}}}; fail {hostile}"#
+    );
     let (run, id) = shell.detach(&script, &[]).await;
     server.reaches(&run, "failed").await;
 
-    for command in ["logs", "show", "why", "transcript", "calls"] {
+    for command in ["logs", "show", "why", "transcript", "calls", "export"] {
         for flags in [&[][..], &["--json"]] {
             let shown = shell.run(&[&[command, &id], flags].concat()).await.expect(0);
             let all = shown.stdout + &shown.stderr;
@@ -227,14 +270,14 @@ async fn an_error_is_one_line_with_its_remedy_and_no_secret() {
     let (_server, shell) = (world.serve().await, Shell(&world));
     let runs = async |variable, value: &str| shell.run_with(variable, value, &["runs"]).await;
     runs("HOLDOVER_TOKEN", "").await.fails_with(&["HOLDOVER_TOKEN is not set"]);
-    runs("HOLDOVER_TOKEN", "wrong").await.fails_with(&["unauthorized", "HOLDOVER_TOKEN"]);
+    runs("HOLDOVER_TOKEN", "wrong").await.fails_as(8, &["unauthorized", "HOLDOVER_TOKEN"]);
     runs("HOLDOVER_URL", "localhost:7420").await.fails_with(&["HOLDOVER_URL must look like"]);
     let nobody = format!("http://{}", world.address());
-    runs("HOLDOVER_URL", &nobody).await.fails_with(&[&nobody, "refused", "HOLDOVER_URL"]);
+    runs("HOLDOVER_URL", &nobody).await.fails_as(7, &[&nobody, "refused", "HOLDOVER_URL"]);
     runs("HOLDOVER_URL", &world.tools.url()).await.fails_with(&["not as Holdover does"]);
     shell.run(&["run", "nobody", "Hello"]).await.fails_with(&["unknown_agent"]);
-    for command in ["show", "logs"] {
-        shell.run(&[command, &uuid::Uuid::nil().to_string()]).await.fails_with(&["not_found"]);
+    for command in ["show", "logs", "wait", "export"] {
+        shell.run(&[command, &uuid::Uuid::nil().to_string()]).await.fails_as(9, &["not_found"]);
     }
     shell.run(&["show", "../admin/tokens"]).await.expect(2);
     shell.run(&["run", AGENT, "Hello", "--max-cost-usd", "NaN"]).await.expect(2);

@@ -10,8 +10,31 @@ use serde::Serialize;
 use serde_json::Value;
 use uuid::Uuid;
 
+use super::Api;
+
 /// More than any server accepts, so that the server's own limit is the one reported.
 const STDIN_LIMIT: u64 = 4 << 20;
+
+#[derive(Args)]
+pub struct RunId {
+    /// The run's id
+    #[arg(value_parser = id)]
+    pub run: String,
+}
+
+impl RunId {
+    pub fn path<'a>(&'a self, part: &[&'a str]) -> Vec<&'a str> {
+        [&["v1", "runs", &self.run], part].concat()
+    }
+
+    pub async fn get(&self, api: &Api, part: &[&str]) -> Result<Value> {
+        Ok(api.client.get(&self.path(part)).send().await?)
+    }
+
+    pub async fn post(&self, api: &Api, part: &str, body: &Value) -> Result<Value> {
+        Ok(api.client.post(&self.path(&[part])).body(body).send().await?)
+    }
+}
 
 #[derive(Args, Default, PartialEq, Serialize)]
 pub struct RunFilter {

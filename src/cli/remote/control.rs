@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use clap::Args;
 use serde_json::{Value, json};
 
-use super::arguments::{self, RunFilter, text_or_stdin};
+use super::arguments::{self, RunFilter, RunId, text_or_stdin};
 use super::{Action, Api};
 use crate::cli::output::text;
 use crate::cli::{Exit, terminal};
@@ -43,8 +43,9 @@ impl Action for Stop {
                     exit = shown.and(exit);
                 }
                 Err(error) => {
-                    terminal::complain(&anyhow::Error::from(error).context(format!("run {id}")));
-                    exit = Ok(Exit::Error);
+                    let error = anyhow::Error::from(error).context(format!("run {id}"));
+                    terminal::complain(&error);
+                    exit = Ok(Exit::of_error(&error));
                 }
             }
         }
@@ -70,9 +71,8 @@ impl Stop {
 
 #[derive(Args)]
 pub struct Steer {
-    /// The run's id
-    #[arg(value_parser = arguments::id)]
-    run: String,
+    #[command(flatten)]
+    id: RunId,
     /// What to tell the agent, or - to read that from stdin
     text: String,
 }
@@ -80,16 +80,15 @@ pub struct Steer {
 impl Action for Steer {
     async fn run(self, api: &Api) -> Result<Exit> {
         let body = json!({ "text": text_or_stdin(self.text)? });
-        let run = api.client.post(&["v1", "runs", &self.run, "steer"]).body(&body).send().await?;
+        let run = self.id.post(api, "steer", &body).await?;
         api.confirm(&run, "Sent.")
     }
 }
 
 #[derive(Args)]
 pub struct Resolve {
-    /// The run's id
-    #[arg(value_parser = arguments::id)]
-    run: String,
+    #[command(flatten)]
+    id: RunId,
     /// One that `holdover why` lists: happened, not-happened, retry, fresh or fail
     action: String,
     /// With `happened`: the result that the agent gets
@@ -100,8 +99,8 @@ pub struct Resolve {
 impl Action for Resolve {
     async fn run(self, api: &Api) -> Result<Exit> {
         let body = json!({ "action": self.action.replace('-', "_"), "result": self.result });
-        let run = api.client.post(&["v1", "runs", &self.run, "resolve"]).body(&body).send().await?;
-        api.confirm(&run, format!("Resolved. Follow it with `holdover logs -f {}`.", self.run))
+        let run = self.id.post(api, "resolve", &body).await?;
+        api.confirm(&run, format!("Resolved. Follow it with `holdover logs -f {}`.", self.id.run))
     }
 }
 

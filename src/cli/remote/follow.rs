@@ -1,43 +1,60 @@
-//! A run's output: the agent's text on stdout, and everything else on stderr.
+//! Commands that read a run's events, or wait for its end.
 
-use std::io::{self, IsTerminal};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use clap::Args;
 use serde_json::{Value, json};
+use tokio::time::Instant;
 
-use super::prose::Prose;
-use super::{Action, Api, arguments, decisions, inspect};
-use crate::cli::events::{Event, Events, Until};
-use crate::cli::output::{brief, text};
+use super::arguments::RunId;
+use super::view::View;
+use super::{Action, Api, inspect};
+use crate::cli::client::Retry;
+use crate::cli::events::{Event, Events, OUTAGE_LIMIT, UNFINISHED, Until};
 use crate::cli::{Exit, terminal};
 
 pub const EXIT_STATUSES: &str = "Following a run, the exit status is 0 if it succeeded, 3 if it \
                                  failed and 4 if it was stopped. Ctrl-C leaves it running.";
 
+/// How long one request waits for a run's end. The client gives up on a longer silence.
+const WAIT: Duration = Duration::from_secs(30);
+
 #[derive(Args)]
-#[command(after_help = EXIT_STATUSES)]
-pub struct Logs {
-    /// The run's id
-    #[arg(value_parser = arguments::id)]
-    run: String,
-    /// Go on until the run ends, through any change of server
-    #[arg(short, long)]
-    follow: bool,
+struct Patience {
     /// How long to keep trying when no server answers at first
     #[arg(long, value_name = "TIME", default_value = "5s", value_parser = humantime::parse_duration)]
     retry_for: Duration,
 }
 
+#[derive(Args)]
+#[command(after_help = EXIT_STATUSES)]
+pub struct Logs {
+    #[command(flatten)]
+    id: RunId,
+    /// Go on until the run ends, through any change of server
+    #[arg(short, long)]
+    follow: bool,
+    /// Print what its Runner and agent wrote to stderr instead
+    #[arg(long, conflicts_with = "follow")]
+    runner: bool,
+    #[command(flatten)]
+    patience: Patience,
+}
+
 impl Action for Logs {
     async fn run(self, api: &Api) -> Result<Exit> {
-        let events = |until| Events::new(&api.client, &self.run, until, self.retry_for);
-        if self.follow {
-            return to_end(api, &self.run, events(Until::End)).await;
+        if self.runner {
+            let log = self.id.get(api, &["runner-log"]).await?;
+            return api.show(&log, || terminal::print(log["text"].as_str().unwrap_or_default()));
         }
-        let mut view = View::new(api, &self.run);
-        let shown = view.show_all(events(Until::Now)).await;
+        let run = &self.id.run;
+        let events = |until| Events::new(&api.client, run, until, self.patience.retry_for);
+        if self.follow {
+            return to_end(api, run, events(Until::End)).await;
+        }
+        let mut view = View::new(run, api.json);
+        let shown = show_all(&mut view, run, events(Until::Now)).await;
         view.end_line()?;
         shown.map(|_| Exit::Success)
     }
@@ -45,9 +62,9 @@ impl Action for Logs {
 
 /// Follows a run, and exits as it ended.
 pub async fn to_end(api: &Api, run: &str, events: Events<'_>) -> Result<Exit> {
-    let mut view = View::new(api, run);
+    let mut view = View::new(run, api.json);
     let shown = tokio::select! {
-        shown = view.show_all(events) => Some(shown),
+        shown = show_all(&mut view, run, events) => Some(shown),
         Ok(()) = tokio::signal::ctrl_c() => None,
     };
     view.end_line()?;
@@ -58,91 +75,84 @@ pub async fn to_end(api: &Api, run: &str, events: Events<'_>) -> Result<Exit> {
         ));
         return Ok(Exit::Interrupted);
     };
-    Ok(match shown?["status"].as_str() {
-        Some("succeeded") => Exit::Success,
-        Some("stopped") => Exit::RunStopped,
-        _ => Exit::RunFailed,
-    })
+    Ok(Exit::of_run(&shown?))
 }
 
-struct View<'a> {
-    run: &'a str,
-    json: bool,
-    on_terminal: bool,
-    prose: Prose,
-    owner: Value,
+/// Returns the last event's data, which after `end` is the finished run.
+async fn show_all(view: &mut View<'_>, run: &str, mut events: Events<'_>) -> Result<Value> {
+    let mut last = Value::Null;
+    while let Some(event) =
+        events.next().await.with_context(|| format!("cannot follow run {run}"))?
+    {
+        view.show(&event)?;
+        last = event.data;
+    }
+    Ok(last)
 }
 
-impl<'a> View<'a> {
-    fn new(api: &Api, run: &'a str) -> Self {
-        let on_terminal = io::stdout().is_terminal();
-        Self { run, json: api.json, on_terminal, prose: Prose::default(), owner: Value::Null }
-    }
+#[derive(Args)]
+#[command(after_help = "The exit status is 0 if the run succeeded, 3 if it failed, 4 if it was \
+                        stopped, and 6 if it had not ended in time.")]
+pub struct Wait {
+    #[command(flatten)]
+    id: RunId,
+    /// Give up after this long, such as 10m. The run goes on
+    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+    timeout: Option<Duration>,
+    #[command(flatten)]
+    patience: Patience,
+}
 
-    /// Returns the last event's data, which after `end` is the finished run.
-    async fn show_all(&mut self, mut events: Events<'_>) -> Result<Value> {
-        let mut last = Value::Null;
-        let run = self.run;
-        while let Some(event) =
-            events.next().await.with_context(|| format!("cannot follow run {run}"))?
-        {
-            self.show(&event)?;
-            last = event.data;
-        }
-        Ok(last)
-    }
-
-    fn show(&mut self, Event { name, id, data }: &Event) -> Result<()> {
-        if self.json {
-            return terminal::json(&json!({ "event": name, "id": id, "data": data }));
-        }
-        let (message, words) = (data["message"].as_u64(), data["text"].as_str().unwrap_or(""));
-        let remark = match name.as_str() {
-            "text" => return terminal::print(&self.prose.text(message, words)),
-            // Previews can have gaps, so a pipe gets only the text that replaces them.
-            "preview" if self.on_terminal => {
-                return terminal::print(&self.prose.preview(message, words));
+impl Action for Wait {
+    async fn run(self, api: &Api) -> Result<Exit> {
+        let (began, timeout) = (Instant::now(), self.timeout.unwrap_or(Duration::MAX));
+        let left = || timeout.saturating_sub(began.elapsed());
+        let mut retry = Retry::within(self.patience.retry_for);
+        // The first request does not wait, so that any later failure is known to be an outage.
+        let mut seconds = 0;
+        let run = loop {
+            let request = api.client.get(&self.id.path(&["wait"])).query(&[("seconds", seconds)]);
+            match request.send().await {
+                Ok(run) if !run["finished_at"].is_null() || left().is_zero() => break run,
+                Ok(_) => retry = Retry::within(OUTAGE_LIMIT),
+                Err(error) if left().is_zero() => return Err(error.into()),
+                Err(error) => retry.after(error).await?,
             }
-            _ => self.remark(name, data),
+            seconds = left().min(WAIT).as_millis().div_ceil(1000) as u64;
         };
-        let Some(remark) = remark else { return Ok(()) };
-        // In a pipe, what can come in mid-message must leave the text unbroken.
-        if self.on_terminal || matches!(name.as_str(), "tool_call" | "decision" | "end") {
-            self.end_line()?;
+        api.confirm(&run, terminal::one_line(&inspect::outcome(&run))).map(|_| Exit::of_run(&run))
+    }
+}
+
+#[derive(Args)]
+#[command(
+    after_help = "`holdover replay` checks the file, with no server. It holds the prompt and \
+                        all that the agent said, unencrypted."
+)]
+pub struct Export {
+    #[command(flatten)]
+    id: RunId,
+    #[command(flatten)]
+    patience: Patience,
+}
+
+impl Action for Export {
+    async fn run(self, api: &Api) -> Result<Exit> {
+        // Read first, so that it cannot tell of an end that the events lack.
+        let run = self.id.get(api, &[]).await?;
+        let mut events =
+            Events::new(&api.client, &self.id.run, Until::Now, self.patience.retry_for);
+        let mut last = Event { name: UNFINISHED.into(), id: "0.0".into(), data: run };
+        while let Some(event) = events.next().await.context("the export is incomplete")? {
+            match event.name.as_str() {
+                "end" => last = event,
+                "preview" => {}
+                _ => {
+                    terminal::json(&json!(event))?;
+                    last.id = event.id;
+                }
+            }
         }
-        terminal::note(format_args!("[{remark}]"));
-        Ok(())
-    }
-
-    fn remark(&mut self, name: &str, data: &Value) -> Option<String> {
-        let tool = text(&data["tool"]);
-        Some(match name {
-            // The result is reported with the end.
-            "tool_call" | "tool_result" if tool.starts_with("paperclip_") => return None,
-            "tool_call" => format!("{tool} called with {}", brief(&data["input"])),
-            "tool_result" if data["is_error"] == true => {
-                format!("{tool} failed: {}", brief(&data["result"]))
-            }
-            "tool_result" => format!("{tool} returned {}", brief(&data["result"])),
-            "decision" => decisions::describe(data).join(" "),
-            "answer" => format!("answered: {}", brief(&data["answer"])),
-            "steer" => format!("steered: {}", brief(&data["text"])),
-            "gap" => "text is absent here: it was not kept before the import".into(),
-            "notice" => text(&data["message"]),
-            "status" if data["status"] == "held" => {
-                format!("held: `holdover why {}` says how to clear it", self.run)
-            }
-            "owner" => {
-                let before = std::mem::replace(&mut self.owner, data["server"].clone());
-                let moved = !before.is_null() && before != self.owner;
-                moved.then(|| format!("server {} took over", text(&self.owner)))?
-            }
-            "end" => inspect::outcome(data),
-            _ => return None,
-        })
-    }
-
-    fn end_line(&mut self) -> Result<()> {
-        terminal::print(self.prose.end_line())
+        terminal::json(&json!(last)).map(|()| Exit::Success)
     }
 }

@@ -4,26 +4,11 @@ use anyhow::Result;
 use clap::Args;
 use serde_json::{Value, json};
 
-use super::arguments::{self, RunFilter};
+use super::arguments::{RunFilter, RunId};
 use super::list::Paging;
 use super::{Action, Api};
-use crate::cli::output::{
-    self, Column, brief, items, moment, present, relative, text, with_detail,
-};
+use crate::cli::output::{self, Column, brief, moment, present, relative, text, with_detail};
 use crate::cli::{Exit, terminal};
-
-#[derive(Args)]
-struct RunId {
-    /// The run's id
-    #[arg(value_parser = arguments::id)]
-    run: String,
-}
-
-impl RunId {
-    async fn get(&self, api: &Api, part: &[&str]) -> Result<Value> {
-        Ok(api.client.get(&[&["v1", "runs", &self.run], part].concat()).send().await?)
-    }
-}
 
 #[derive(Args)]
 pub struct Runs {
@@ -48,6 +33,19 @@ impl Action for Runs {
         ];
         let reply = self.paging.fetch(api, &["v1", "runs"], &self.filter, "runs").await?;
         api.list(&reply, "runs", COLUMNS)
+    }
+}
+
+#[derive(Args)]
+pub struct Agents {}
+
+impl Action for Agents {
+    async fn run(self, api: &Api) -> Result<Exit> {
+        const COLUMNS: &[Column] = &[
+            ("NAME", |agent| text(&agent["name"])),
+            ("TOOLS", |agent| output::joined(&agent["tools"])),
+        ];
+        api.list(&api.client.get(&["v1", "agents"]).send().await?, "agents", COLUMNS)
     }
 }
 
@@ -204,14 +202,14 @@ pub fn outcome(run: &Value) -> String {
 }
 
 fn actions(actions: &Value) -> String {
-    items(actions).iter().map(text).collect::<Vec<_>>().join(", ").replace('_', "-")
+    output::joined(actions).replace('_', "-")
 }
 
 fn runner(runner: &Value) -> String {
     format!("pid {} on {}", text(&runner["pid"]), text(&runner["host"]))
 }
 
-fn usage(usage: &Value) -> String {
+pub fn usage(usage: &Value) -> String {
     let (input, output) = (&usage["input_tokens"], &usage["output_tokens"]);
     if input.is_null() {
         return text(&usage["state"]);

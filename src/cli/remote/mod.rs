@@ -4,7 +4,9 @@ mod arguments;
 pub mod companies;
 pub mod control;
 pub mod decisions;
+pub mod deliveries;
 pub mod follow;
+pub mod goal;
 pub mod inspect;
 pub mod keys;
 mod list;
@@ -14,6 +16,7 @@ pub mod servers;
 pub mod start;
 pub mod tokens;
 pub mod upkeep;
+pub mod view;
 
 use std::fmt::Display;
 
@@ -46,18 +49,21 @@ pub struct Remote<A: Args> {
 
 impl<A: Action> Remote<A> {
     pub fn run(self) -> Result<Exit> {
-        // There is no flag for it, because any user can read a process's arguments.
-        let token = process_variable("HOLDOVER_TOKEN").filter(|token| !token.trim().is_empty());
-        let token = token.context(
-            "HOLDOVER_TOKEN is not set. Set it to the operator's token or a company's; \
-             `holdover dev` prints the command",
-        )?;
-        let api = Api { client: Client::new(&self.url, token.trim())?, json: self.json };
+        let api = Api { client: Client::new(&self.url, &token()?)?, json: self.json };
         runtime()?.block_on(self.action.run(&api))
     }
 }
 
-fn default_url() -> String {
+/// There is no flag for it, because any user can read a process's arguments.
+pub fn token() -> Result<String> {
+    let token = process_variable("HOLDOVER_TOKEN").map(|token| token.trim().to_owned());
+    token.filter(|token| !token.is_empty()).context(
+        "HOLDOVER_TOKEN is not set. Set it to the operator's token or a company's; \
+         `holdover dev` prints the command",
+    )
+}
+
+pub fn default_url() -> String {
     format!("http://{DEFAULT_LISTEN}")
 }
 

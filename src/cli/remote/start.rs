@@ -87,6 +87,7 @@ async fn admit(api: &Api, body: &Value, key: &str, mut retry: Retry) -> Result<V
         in_doubt |= error.may_have_acted();
         match retry.after(error).await {
             Ok(()) => {}
+            // This one does not exit as unavailable, because a plain repeat could start a second run.
             Err(error) if in_doubt => {
                 return Err(anyhow!(
                     "{error}. The run may have started: repeat this with --idempotency-key {key}"

@@ -1,10 +1,13 @@
-//! Company tokens.
+//! Company tokens and view tokens.
+
+use std::time::Duration;
 
 use anyhow::Result;
 use clap::{Args, Subcommand};
 use reqwest::Method;
 use serde_json::json;
 
+use super::arguments::RunId;
 use super::list::Paging;
 use super::{Action, Api, arguments};
 use crate::cli::output::{Column, relative, text};
@@ -40,7 +43,15 @@ enum Verb {
         #[arg(long)]
         name: Option<String>,
     },
-    /// List tokens
+    /// Print a short-lived token, with which a page can follow one run
+    View {
+        #[command(flatten)]
+        id: RunId,
+        /// How long it lasts, such as 10m [default: the server's]
+        #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+        ttl: Option<Duration>,
+    },
+    /// List company tokens
     List {
         /// Only this company's
         #[arg(long)]
@@ -66,6 +77,14 @@ impl Action for Token {
                 api.show(&token, || {
                     let id = text(&token["id"]);
                     terminal::note(format_args!("Created token {id}. It is shown only this once."));
+                    terminal::say(text(&token["token"]))
+                })
+            }
+            Verb::View { id, ttl } => {
+                let body = json!({ "seconds": ttl.map(|ttl| ttl.as_secs()) });
+                let token = id.post(api, "view-tokens", &body).await?;
+                api.show(&token, || {
+                    terminal::note(format_args!("It expires {}.", relative(&token["expires_at"])));
                     terminal::say(text(&token["token"]))
                 })
             }

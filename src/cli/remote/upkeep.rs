@@ -61,7 +61,7 @@ impl Action for Readiness {
         }
         let complete = report["next_cursor"].is_null();
         let (verdict, exit) = match (blocked, complete) {
-            (true, _) => ("blocked", Exit::Blocked),
+            (true, _) => ("blocked", Exit::Rejected),
             (false, false) => ("unknown", Exit::Unknown),
             (false, true) => ("ready", Exit::Success),
         };

@@ -16,7 +16,7 @@ async fn runs_are_stopped_by_id_and_by_filter() {
     shell.run(&["stop", &polite_id, "--company", "acme"]).await.expect(2);
 
     let unknown = uuid::Uuid::nil().to_string();
-    let partly = shell.run(&["stop", &unknown, &polite_id, "--reason", "Enough"]).await.expect(1);
+    let partly = shell.run(&["stop", &unknown, &polite_id, "--reason", "Enough"]).await.expect(9);
     assert_contains(&partly.stderr, &[&unknown, "not_found"]);
     let followed = follower.finished().await.expect(4);
     assert_contains(&followed.stderr, &["stopped (by operator): Enough"]);
@@ -118,7 +118,7 @@ async fn tokens_are_created_listed_and_revoked() {
     let with = async |token, arguments| shell.run_with("HOLDOVER_TOKEN", token, arguments).await;
 
     with(&writer, &["run", AGENT, "finish"][..]).await.ok();
-    with(reader, &["run", AGENT, "finish"]).await.fails_with(&["forbidden"]);
+    with(reader, &["run", AGENT, "finish"]).await.fails_as(8, &["forbidden"]);
     assert_contains(&with(reader, &["runs"]).await.ok(), &["acme"]);
     let list = shell.run(&["token", "list", "--company", "acme"]).await.ok();
     assert_contains(&list, &[reader_id, " read ", " write ", " ci "]);
@@ -126,7 +126,7 @@ async fn tokens_are_created_listed_and_revoked() {
     let slip = shell.run(&["token", "revoke", reader]).await.expect(1);
     assert!(!slip.stderr.contains(reader), "{}", slip.stderr);
     shell.run(&["token", "revoke", reader_id]).await.ok();
-    with(reader, &["runs"]).await.fails_with(&["unauthorized"]);
+    with(reader, &["runs"]).await.fails_as(8, &["unauthorized"]);
 }
 
 #[tokio::test]
@@ -140,7 +140,7 @@ async fn a_company_is_paused_and_given_a_budget() {
     let (run, id) = shell.detach("usage 7 3", &["--company", company]).await;
     server.run_when(&run, "to be paused", |run| run["waiting_on"]["kind"] == "pause").await;
     assert_eq!(shell.run(&["why", &id, "--json"]).await.json()["waiting_on"]["kind"], "pause");
-    shell.run(&["resume", "--agent", AGENT]).await.fails_with(&["no such pause"]);
+    shell.run(&["resume", "--agent", AGENT]).await.fails_as(9, &["no such pause"]);
     shell.run(&["resume", "--company", company]).await.ok();
     server.succeeded(&run).await;
 
@@ -152,4 +152,44 @@ async fn a_company_is_paused_and_given_a_budget() {
     shell.run(&another).await.fails_with(&["budget_spent", "holdover budget"]);
     shell.run(&["budget", company, "--clear"]).await.ok();
     shell.run(&another).await.ok();
+}
+
+#[tokio::test]
+async fn a_view_token_follows_its_run_and_no_other() {
+    let world = World::new().await;
+    let (_server, shell) = (world.serve().await, Shell(&world));
+    assert_contains(&shell.run(&["agents"]).await.ok(), &[AGENT, "charge, lookup, upsert"]);
+    let ((_, id), (_, other)) =
+        (shell.detach("say 2", &[]).await, shell.detach("say 1", &[]).await);
+    let token = shell.run(&["token", "view", &id, "--ttl", "10m"]).await.expect(0);
+    assert_contains(&token.stderr, &["expires in "]);
+    let follow =
+        async |id| shell.run_with("HOLDOVER_TOKEN", &token.stdout, &["logs", "-f", id]).await;
+    assert_eq!(follow(&id).await.ok(), "w0 w1 \n");
+    assert_eq!(follow(&other).await.stdout, "");
+}
+
+#[tokio::test]
+async fn undelivered_webhooks_are_listed_retried_and_discarded() {
+    let world = World::new().await;
+    let shell = Shell(&world);
+    let (secret, nobody) = (shell.run(&["keygen", "--webhook"]).await.ok(), world.address());
+    world.configure(&format!("webhooks.app = {{ url = 'http://{nobody}/', secret = {secret:?} }}"));
+    let _server = world.serve().await;
+    let (_, id) = shell.detach("finish", &[]).await;
+    let has_failed = async || {
+        let list = shell.run(&["deliveries", "--webhook", "app", "--json"]).await.json();
+        list["deliveries"][0]["last_error"].is_string()
+    };
+    until("a delivery to fail", has_failed).await;
+    assert_contains(&shell.run(&["deliveries"]).await.ok(), &[&id, " app "]);
+    assert_eq!(
+        shell.run(&["deliveries", "retry", "other", "--json"]).await.json()["deliveries"],
+        0
+    );
+    assert_eq!(
+        shell.run(&["deliveries", "discard", "app"]).await.ok(),
+        "Deliveries discarded: 1.\n"
+    );
+    assert_eq!(shell.run(&["deliveries"]).await.ok(), "");
 }

@@ -82,7 +82,13 @@ impl Finished {
     /// Checks that it failed with one line, which has all of `parts`.
     #[track_caller]
     pub fn fails_with(self, parts: &[&str]) {
-        let Self { stdout, stderr, .. } = self.expect(1);
+        self.fails_as(1, parts);
+    }
+
+    /// The same, with a more telling exit status.
+    #[track_caller]
+    pub fn fails_as(self, code: i32, parts: &[&str]) {
+        let Self { stdout, stderr, .. } = self.expect(code);
         assert_eq!((stdout.as_str(), stderr.lines().count()), ("", 1), "{stderr}");
         assert_contains(&stderr, parts);
     }
