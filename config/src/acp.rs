@@ -55,9 +55,9 @@ impl McpServerTable {
     pub fn resolve(self, name: &str, context: Context) -> Result<McpServer, Invalid> {
         let plain = name.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '_' | '-'));
         Invalid::unless(
-            plain && !name.is_empty() && name != "holdover",
+            plain && !name.is_empty() && !name.starts_with("holdover"),
             "",
-            "an MCP server's name has only letters, digits, _ and -, and is not holdover",
+            "an MCP server's name has only letters, digits, _ and -, and does not begin with holdover",
         )?;
         let resolve = |table: &str, values: BTreeMap<String, Source>| {
             let value = |(name, source): (String, Source)| {

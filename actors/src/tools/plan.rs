@@ -9,10 +9,10 @@ const MAX_FAILURES: usize = 5;
 /// Attempts that died with their servers are not the endpoint's failures, but must end too.
 const MAX_ATTEMPTS: usize = 50;
 /// For a receipt that is on its way to the database when its deadline passes.
-pub(super) const RECEIPT_MARGIN: Duration = Duration::from_secs(1);
+pub(crate) const RECEIPT_MARGIN: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Step {
+pub(crate) enum Step {
     /// Give the agent the receipt of the attempt at this index.
     Deliver(usize),
     /// Make an attempt after `pause`. `voided` keys are used up.
@@ -36,12 +36,12 @@ fn unsettled(attempts: &[Attempt]) -> &[Attempt] {
     attempts.rsplit(|attempt| attempt.state == AttemptState::Cleared).next().unwrap_or_default()
 }
 
-pub(super) fn may_have_happened(effect: Effect, attempts: &[Attempt]) -> bool {
+pub(crate) fn may_have_happened(effect: Effect, attempts: &[Attempt]) -> bool {
     let is_unknown = |it: &Attempt| matches!(it.state, AttemptState::Open | AttemptState::Unknown);
     effect != Effect::Read && unsettled(attempts).iter().any(is_unknown)
 }
 
-pub(super) fn next_step(effect: Effect, has_lookup: bool, attempts: &[Attempt]) -> Step {
+pub(crate) fn next_step(effect: Effect, has_lookup: bool, attempts: &[Attempt]) -> Step {
     use AttemptState::{Done, Imported, Open, Refused, Unknown, Voided};
 
     if let Some(index) = attempts.iter().position(|attempt| attempt.state == Done) {

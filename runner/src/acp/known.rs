@@ -61,10 +61,11 @@ pub fn our_tool(spelled: &str) -> Option<&str> {
 pub fn environment(
     mut given: Environment,
     settings: &AcpSettings,
+    workspace: &str,
     bridge: &McpServerStdio,
 ) -> Result<Environment, ProviderError> {
     let milliseconds = TOOL_PATIENCE_SECONDS * 1000;
-    let codex = json!({
+    let mut codex = json!({
         "tool_output_token_limit": RESULT_SIZE,
         // Its newer models would call tools from a script, which returns before a slow one does.
         "features": { "code_mode": { "direct_only_tool_namespaces": [format!("mcp__{SERVER}")] } },
@@ -90,7 +91,8 @@ pub fn environment(
         ("MAX_MCP_OUTPUT_TOKENS", RESULT_SIZE.to_string()),
     ];
     if settings.permissions != Permissions::Allow {
-        // A workspace's own settings can hold plugins, which run unasked.
+        // A workspace's own settings can hold plugins and MCP servers, which run unasked.
+        codex["projects"] = json!({ workspace: { "trust_level": "untrusted" } });
         plain.push(("OPENCODE_DISABLE_PROJECT_CONFIG", "1".into()));
     }
     // A preconfigured home may well be stricter.

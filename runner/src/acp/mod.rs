@@ -52,7 +52,12 @@ impl Acp {
         let program = Program {
             command: &command,
             workspace: Path::new(&descriptor.cwd),
-            environment: &known::environment(premises.environment, &settings, &bridge)?,
+            environment: &known::environment(
+                premises.environment,
+                &settings,
+                &descriptor.cwd,
+                &bridge,
+            )?,
             log: &log,
         };
         let (process, input, output) = program.converse()?;

@@ -33,7 +33,7 @@ fn is_request(part: &Part) -> bool {
 impl Machine {
     pub(super) fn on_tool_call(&mut self, call: ToolCall) {
         let pending =
-            PendingCall { id: CallId::generate(), call, since: self.now, abandoned: false };
+            PendingCall { id: self.entropy.call(), call, since: self.now, abandoned: false };
         let ToolCall { operation_id: name, input, .. } = &pending.call;
         let logged = storable(input.clone());
         self.log(Mark::ToolCall { call: pending.id, tool: name.clone(), input: logged });
@@ -141,7 +141,7 @@ impl Machine {
     }
 
     fn ask(&mut self, request: Request, subject: Subject) {
-        let id = DecisionId::generate();
+        let id = self.entropy.decision(self.now);
         self.parts.add(Part::Decision { id, subject });
         self.staged.decisions.push((id, request.clone()));
         self.log(Mark::Decision { id, request });
