@@ -1,14 +1,18 @@
 //! The Postgres under load: a private one, or scratch schemas in the user's.
 
+use std::sync::Arc;
+
 use anyhow::{Context, Result};
 use holdover_config::MasterKey;
-use holdover_storage::dev::{DevOptions, DevPostgres};
+use holdover_storage::dev::{DevOptions, DevPostgres, Shutdown};
 use holdover_storage::workload::Observer;
 use holdover_storage::{Store, StoreOptions};
 use indexmap::IndexMap;
 use parking_lot::Mutex;
 use procfs::Current;
 use tempfile::TempDir;
+use tokio::runtime::Handle;
+use tokio::task::spawn_blocking;
 
 use crate::process::Process;
 
@@ -28,7 +32,19 @@ pub struct Database {
     /// The machine and the Postgres settings, for the report.
     pub host: IndexMap<String, String>,
     schemas: Mutex<Vec<String>>,
-    private: Option<(DevPostgres, TempDir)>,
+    private: Option<(Private, TempDir)>,
+}
+
+/// Locked during a restart, and empty once it is stopped for good.
+type Private = Arc<Mutex<Option<DevPostgres>>>;
+
+/// Stops a private Postgres when it is dropped, after any restart that is under way.
+pub struct Stopper<'a>(&'a Database);
+
+impl Drop for Stopper<'_> {
+    fn drop(&mut self) {
+        self.0.private.iter().for_each(|(postgres, _)| drop(postgres.lock().take()));
+    }
 }
 
 impl Database {
@@ -41,7 +57,7 @@ impl Database {
                 let options =
                     DevOptions { settings: settings.into(), tcp: true, ..Default::default() };
                 let postgres = DevPostgres::start(directory.path(), options).await?;
-                (postgres.url(), Some((postgres, directory)))
+                (postgres.url(), Some((Arc::new(Mutex::new(Some(postgres))), directory)))
             }
         };
         let observer = Observer::connect(&url).await?;
@@ -68,7 +84,23 @@ impl Database {
 
     /// The postmaster. Another machine's, or another user's, cannot be measured.
     pub fn process(&self) -> Option<Process> {
-        self.private.as_ref()?.0.pid().map(Process::with_children)
+        self.private.as_ref()?.0.lock().as_ref()?.pid().map(Process::with_children)
+    }
+
+    /// Breaks the observer's connection. It runs to its end even if it is dropped.
+    pub async fn restart(&self, how: Shutdown) -> Result<()> {
+        let (postgres, _) =
+            self.private.as_ref().context("only a private Postgres is restarted")?;
+        let (postgres, runtime) = (postgres.clone(), Handle::current());
+        let restart = move || match postgres.lock().as_mut() {
+            Some(postgres) => runtime.block_on(postgres.restart(how)),
+            None => Ok(()),
+        };
+        Ok(spawn_blocking(restart).await??)
+    }
+
+    pub fn stop_on_drop(&self) -> Stopper<'_> {
+        Stopper(self)
     }
 
     /// Leaves nothing of one arm to burden the next.

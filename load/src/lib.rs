@@ -17,7 +17,7 @@ mod workload;
 use std::fs;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::{Args, Subcommand};
 use tokio_util::sync::CancellationToken;
 
@@ -65,6 +65,8 @@ enum Scenario {
     Stream(live::Stream),
     /// Time every route and command beside a short history and a long one
     History(live::History),
+    /// Check every promise while servers, connections and Postgres fail
+    Chaos(live::Chaos),
 }
 
 impl Scenario {
@@ -77,6 +79,7 @@ impl Scenario {
             Self::Deploy(scenario) => scenario.run(bench).await,
             Self::Stream(scenario) => scenario.run(bench).await,
             Self::History(scenario) => scenario.run(bench).await,
+            Self::Chaos(scenario) => Box::pin(scenario.run(bench)).await,
         }
     }
 }
@@ -93,6 +96,11 @@ impl Load {
     /// Must run in an actix system. Gives `None` if `stop` ended it early. Either way, nothing is
     /// left in the database.
     pub async fn run(&self, stop: &CancellationToken) -> Result<Option<Report>> {
+        ensure!(
+            self.database_url.is_none() || !matches!(self.scenario, Scenario::Chaos(_)),
+            "chaos crashes its Postgres, so it uses only a private one: leave out \
+             --database-url and HOLDOVER_LOAD_DATABASE_URL"
+        );
         // A bad path should not come to light only after minutes of load.
         let earlier = self.against.as_deref().map(Report::read).transpose()?;
         let cannot_write = |path: &PathBuf| format!("cannot write {}", path.display());

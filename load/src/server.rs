@@ -5,7 +5,7 @@ use std::fs::{self, File};
 use std::net::SocketAddr;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -65,12 +65,24 @@ impl ServerProcess {
         self.child.0.kill().context("cannot kill a server")
     }
 
+    pub fn exit_status(&mut self) -> Result<Option<ExitStatus>> {
+        Ok(self.child.0.try_wait()?)
+    }
+
+    /// Does nothing once it has exited, when its pid may be another's.
+    pub fn signal(&mut self, signal: Signal) -> Result<()> {
+        if self.exit_status()?.is_none() {
+            kill(Pid::from_raw(self.pid().cast_signed()), signal)?;
+        }
+        Ok(())
+    }
+
     /// SIGTERM, and then the wait for a graceful exit.
     pub async fn stop(mut self) -> Result<()> {
-        kill(Pid::from_raw(self.pid().cast_signed()), Signal::SIGTERM)?;
+        self.signal(Signal::SIGTERM)?;
         let exit = async {
             loop {
-                match self.child.0.try_wait()? {
+                match self.exit_status()? {
                     Some(status) => return anyhow::Ok(status),
                     None => sleep(Duration::from_millis(10)).await,
                 }

@@ -89,6 +89,11 @@ impl<'a> Cluster<'a> {
 
     /// It is not in rotation yet.
     pub async fn start_server(&self) -> Result<ServerProcess> {
+        self.start_server_with(&[]).await
+    }
+
+    /// `more` adds to its variables, or replaces them.
+    pub async fn start_server_with(&self, more: &[(&str, String)]) -> Result<ServerProcess> {
         let name = format!("server {}", self.started.replace(self.started.get() + 1) + 1);
         let variables = [
             ("HOLDOVER_DATABASE_URL", self.database.url.clone()),
@@ -104,7 +109,7 @@ impl<'a> Cluster<'a> {
             })
             .collect();
         let inherited = inherited.iter().map(|(name, value)| (name.as_str(), value.clone()));
-        let variables: Vec<_> = inherited.chain(variables).collect();
+        let variables: Vec<_> = inherited.chain(variables).chain(more.iter().cloned()).collect();
         let config = self.dir().join("holdover.toml");
         ServerProcess::start(&name, &config, &variables, &self.runner).await
     }
@@ -139,12 +144,14 @@ impl Api {
         drop(self.unanswered.write().await);
     }
 
-    fn request(&self, method: Method, path: &str) -> Result<RequestBuilder> {
+    /// A null `body` is none.
+    pub fn request(&self, method: Method, path: &str, body: &Value) -> Result<RequestBuilder> {
         let server = self.balancer.pick().context("no server is in rotation")?;
-        Ok(self.http.request(method, format!("http://{server}{path}")).bearer_auth(&self.token))
+        let request =
+            self.http.request(method, format!("http://{server}{path}")).bearer_auth(&self.token);
+        Ok(if body.is_null() { request } else { request.json(body) })
     }
 
-    /// A null `body` is none.
     pub async fn send(
         &self,
         method: Method,
@@ -152,8 +159,7 @@ impl Api {
         body: &Value,
     ) -> Result<reqwest::Response> {
         let _unanswered = self.unanswered.read().await;
-        let request = self.request(method.clone(), path)?;
-        let response = if body.is_null() { request } else { request.json(body) }.send().await?;
+        let response = self.request(method.clone(), path, body)?.send().await?;
         if !response.status().is_success() {
             bail!("{method} {path}: {}: {}", response.status(), response.text().await?);
         }

@@ -1,6 +1,7 @@
 //! The scenarios that run end to end: real server processes, HTTP, WebSockets and encryption.
 
 pub mod app_server;
+mod chaos;
 mod chatter;
 mod checker;
 mod cluster;
@@ -15,6 +16,7 @@ mod tool;
 mod tour;
 mod viewer;
 
+pub use chaos::Chaos;
 pub use deploy::Deploy;
 pub use failover::Failover;
 pub use history::History;

@@ -15,10 +15,27 @@ pub const TEXT_BYTES: usize = 5000;
 
 type Calls = Mutex<Vec<Instant>>;
 
-pub struct Tool {
-    url: String,
-    calls: Arc<Calls>,
+/// An HTTP server on a free loopback port.
+pub struct Endpoint {
+    pub url: String,
     _server: AbortOnDropHandle<std::io::Result<()>>,
+}
+
+impl Endpoint {
+    pub fn start(
+        routes: impl Fn(&mut web::ServiceConfig) + Clone + Send + 'static,
+    ) -> Result<Self> {
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+        let url = format!("http://{}", listener.local_addr()?);
+        let app = move || App::new().configure(&routes);
+        let server = HttpServer::new(app).workers(1).disable_signals().listen(listener)?.run();
+        Ok(Self { url, _server: AbortOnDropHandle::new(tokio::spawn(server)) })
+    }
+}
+
+pub struct Tool {
+    endpoint: Endpoint,
+    calls: Arc<Calls>,
 }
 
 impl Tool {
@@ -26,18 +43,17 @@ impl Tool {
     pub const NAMES: &str = "['noop', 'text', 'guarded', 'broken']\n";
 
     pub fn start() -> Result<Self> {
-        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
-        let url = format!("http://{}", listener.local_addr()?);
         let calls = Arc::<Calls>::default();
         let noted = web::Data::from(calls.clone());
-        let app = move || App::new().app_data(noted.clone()).default_service(web::to(answer));
-        let server = HttpServer::new(app).workers(1).disable_signals().listen(listener)?.run();
-        Ok(Self { url, calls, _server: AbortOnDropHandle::new(tokio::spawn(server)) })
+        let endpoint = Endpoint::start(move |routes| {
+            routes.app_data(noted.clone()).default_service(web::to(answer));
+        })?;
+        Ok(Self { endpoint, calls })
     }
 
     pub fn config(&self) -> String {
         let tool = |name| {
-            let (url, approval) = (&self.url, name == "guarded");
+            let (url, approval) = (&self.endpoint.url, name == "guarded");
             format!(
                 "[tools.{name}]\nurl = '{url}/{name}'\ndescription = 'For load.'\napproval = {approval}\n"
             )

@@ -68,7 +68,11 @@ impl Viewer {
     }
 }
 
-async fn connect(api: &Api, run: RunId, after: &str) -> Result<BoxStream<'static, Option<Event>>> {
+pub async fn connect(
+    api: &Api,
+    run: RunId,
+    after: &str,
+) -> Result<BoxStream<'static, Option<Event>>> {
     let path = format!("/v1/runs/{run}/events?after={after}");
     let response = api.send(Method::GET, &path, &Value::Null).await?;
     Ok(response.bytes_stream().eventsource().map(Result::ok).boxed())

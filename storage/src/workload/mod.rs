@@ -1,10 +1,12 @@
 //! The statements of `holdover load`. No server sends any of them.
 
+mod audit;
 mod baseline;
 mod history;
 mod observer;
 mod witness;
 
+pub use audit::{Auditor, Claims};
 pub use baseline::{Baseline, Phases, Planning};
 pub use history::PastRun;
 pub use observer::{Counters, Observer};

@@ -131,3 +131,21 @@ async fn history_times_routes_and_commands_at_both_sizes() {
     }
     assert_eq!(load.report["gates"].as_array().unwrap().len(), 2);
 }
+
+#[tokio::test]
+async fn chaos_breaks_no_promise() {
+    let load = Load::run("chaos --quick --seed 1", &[]).await;
+    load.assert_correct();
+    assert_eq!((load.metric(0, "all"), load.metric(1, "finished")), (20.0, 6.0));
+    assert!(load.metric(1, "claims") > 0.0 && load.metric(1, "tool_requests") > 0.0);
+}
+
+#[tokio::test]
+async fn chaos_refuses_a_postgres_that_is_not_its_own() {
+    let world = World::new().await;
+    let mut command = Command::new(env!("CARGO_BIN_EXE_holdover"));
+    command.args(["load", "chaos", "--database-url", &world.database.url()]);
+    let finished = Job::start(&mut command).finished().await;
+    assert!(finished.stderr.contains("uses only a private one"), "{}", finished.stderr);
+    finished.expect(1);
+}
