@@ -52,8 +52,11 @@ pub use holdover_actors::application::{
 };
 pub use holdover_actors::log::{Message, Role, Transcript};
 pub use holdover_actors::run::result::{Disposition, Failure, RunResult};
-pub use holdover_config::{Budget, Effect};
-pub use holdover_storage::{RunId, Status, UsageState};
+pub use holdover_config::{Budget, ConfigError, Effect};
+pub use holdover_storage::{
+    CallId, Generation, OpenError, RunId, RunnerFacts, ServerId, SessionId, Status, Stop,
+    UsageState, Waiting,
+};
 
 pub use self::api::{
     Code, CountsView as Counts, HoldView as Hold, Problem, RunView as Run, UsageView as Usage,

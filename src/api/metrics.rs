@@ -16,8 +16,10 @@ use super::{Reply, Shared};
 pub(super) const OPEN_METRICS: &str = "application/openmetrics-text";
 
 pub(super) async fn scrape(api: Shared, request: HttpRequest) -> Reply {
-    let tokens = bearer(&request).zip(api.controller.config().metrics_token.as_ref());
-    if !tokens.is_some_and(|(given, own)| given.as_bytes().ct_eq(own.expose().as_bytes()).into()) {
+    // A header cannot carry the line end that a variable often has.
+    let own = api.controller.config().metrics_token.as_ref().map(|own| own.expose().trim());
+    let tokens = bearer(&request).zip(own.filter(|own| !own.is_empty()));
+    if !tokens.is_some_and(|(given, own)| given.as_bytes().ct_eq(own.as_bytes()).into()) {
         Operator::extract(&request).await?;
     }
     let content_type = format!("{OPEN_METRICS}; version=1.0.0; charset=utf-8");

@@ -5,6 +5,7 @@ mod database;
 mod public_url;
 mod report;
 
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -40,7 +41,7 @@ pub struct Doctor {
     /// Print JSON, for scripts
     #[arg(long)]
     json: bool,
-    /// The server that starts the agents [default: HOLDOVER_PUBLIC_URL, else http://127.0.0.1:7420]
+    /// The server that starts the agents [default: HOLDOVER_PUBLIC_URL, else where a server listens]
     #[arg(long, env = "HOLDOVER_URL", hide_env_values = true)]
     url: Option<String>,
 }
@@ -104,11 +105,19 @@ impl Doctor {
 
         if self.wants(Part::Agents) {
             let url = self.url.clone().or(public_url.map(String::from));
+            let url = url.or_else(|| Some(listener_url(&settings?.listen)));
             let ca_bundle = network.and_then(|network| network.ca_bundle.as_deref());
             let url = url.unwrap_or_else(default_url);
             let client = token().and_then(|token| Client::trusting(&url, Some(&token), ca_bundle));
             agents::check(self, client, report).await?;
         }
         Ok(())
+    }
+}
+
+fn listener_url(listen: &str) -> String {
+    match listen.parse::<SocketAddr>() {
+        Ok(all) if all.ip().is_unspecified() => format!("http://127.0.0.1:{}", all.port()),
+        _ => format!("http://{listen}"),
     }
 }

@@ -61,6 +61,11 @@ async fn doctor_passes_what_is_sound_and_names_what_is_not() {
     assert_contains(&unsound["agent absent"], &["failed", "start_failed", "/no/such/agent"]);
     assert_contains(&unsound["agent agent"], &["ok"]);
 
+    let port = world.balancer.url().rsplit(':').next().unwrap().to_owned();
+    let alone = [("HOLDOVER_PUBLIC_URL", ""), ("PORT", &port)];
+    let found = doctor(&world, &["--only", "agents", "--agent", "absent"], &alone).await;
+    assert_contains(&found["agent absent"], &["start_failed"]);
+
     let another = [("HOLDOVER_SCHEMA", "another")];
     let astray = doctor(&world, &["--only", "database,public-url"], &another).await;
     assert_contains(&astray["public URL"], &["failed", "does not use this database"]);

@@ -21,7 +21,7 @@ async fn scrape(server: &Server) -> HashMap<String, f64> {
 #[tokio::test]
 async fn a_takeover_a_hold_and_an_end_are_counted_and_logged_without_content() {
     let world = World::new().await;
-    world.configure(&format!("metrics_token = '{SCRAPER}'"));
+    world.configure(&format!(r#"metrics_token = "{SCRAPER}\n""#));
     let first = world.serve().await;
     let run = first.start("text classified; gate rest; tool charge; finish").await;
     first.reaches(&run, "running").await;
