@@ -96,11 +96,16 @@ impl Controller {
             return Ok(Swept::Left);
         }
         let place = Place::of_session(&node.surroundings.host, environment, leftovers.session);
-        Ok(node.drivers.of(environment).sweep(&place, dry_run).await.unwrap_or_else(|fault| {
+        let swept = node.drivers.of(environment).sweep(&place, dry_run).await.unwrap_or_else(|fault| {
             tracing::warn!(environment = environment.name, %fault, "sessions' directories are left");
             silent.insert(environment.name.clone());
             Swept::Left
-        }))
+        });
+        // A local directory may be on another server's disk, and costs little to look for.
+        if environment.is_remote() && !dry_run && matches!(swept, Swept::Removed | Swept::Absent) {
+            self.store().mark_swept(leftovers.session).await?;
+        }
+        Ok(swept)
     }
 
     /// A few pages, from where the last start-up left off. It is not tried again if it fails.

@@ -52,6 +52,8 @@ CREATE TABLE sessions (
     history_from integer NOT NULL,
     key_id text NOT NULL,
     wrapped_key bytea NOT NULL,
+    -- It has ended, and a prune has seen its remote directory gone.
+    swept boolean NOT NULL DEFAULT false,
     created_at timestamptz NOT NULL DEFAULT now()
 );
 CREATE INDEX sessions_key ON sessions (key_id, id);

@@ -30,7 +30,7 @@ pub struct Leftovers {
     /// It has a snapshot that no run will continue from.
     pub snapshot: bool,
     pub controls: bool,
-    /// It is the last run of a session that cannot be continued.
+    /// It is the last run of a session that cannot be continued, and is not marked as swept.
     pub ends_session: bool,
     /// Its task was reset since, so it is in no run's history, and no webhook is owed it.
     pub forgotten: bool,
@@ -82,7 +82,7 @@ impl Store {
                  old AND ended AND NOT EXISTS (
                      SELECT FROM runs WHERE task = r.task AND number = r.number + 1
                        AND session = r.session
-                 ) AS ends_session,
+                 ) AND (SELECT swept FROM sessions WHERE id = r.session) IS NOT TRUE AS ends_session,
                  old AND NOT EXISTS (
                      SELECT FROM sessions WHERE id = ANY (wanted) AND history_from <= r.number
                  ) AND NOT EXISTS (SELECT FROM deliveries WHERE run = r.id) AS forgotten,
@@ -133,6 +133,12 @@ impl Store {
             " RETURNING t.id"
         );
         Ok(self.requests.query(sql, &[&sweep.after, &sweep.limit, &sweep.seconds()]).await?.len())
+    }
+
+    /// Notes that nothing of an ended session is left in its environment, which is not asked again.
+    pub async fn mark_swept(&self, session: SessionId) -> Result<(), StorageError> {
+        let sql = "UPDATE sessions SET swept = true WHERE id = $1";
+        self.requests.query(sql, &[&session]).await.map(drop)
     }
 
     /// Deletes what [`Self::leftovers`] found. Of `whole` runs nothing stays but their share in

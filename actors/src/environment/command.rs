@@ -3,13 +3,14 @@
 use std::process::Stdio;
 use std::time::Duration;
 
+use nix::sys::signal::{Signal, killpg};
+use nix::unistd::Pid;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::process::Command;
 use tokio::time::timeout;
 
 use super::{Fault, MAX_REPLY_BYTES, tail};
 
-const STDERR_BYTES: usize = 2048;
 /// What a program has left running may keep its pipes open for good.
 const DRAIN: Duration = Duration::from_millis(250);
 
@@ -28,13 +29,16 @@ impl Output {
     }
 
     pub fn failure(&self, what: &str) -> Fault {
-        let ending = match self.code {
-            Some(code) => format!("exited with {code}"),
-            None => "was killed".into(),
-        };
-        // The last words are the likeliest to name the cause.
-        let said = tail(&self.stderr, 500);
-        Fault::new(format!("{what} {ending}. {said}"))
+        Fault::new(format!("{what} {}. {}", self.ending(), self.last_words()))
+    }
+
+    pub fn ending(&self) -> String {
+        self.code.map_or("was killed".into(), |code| format!("exited with {code}"))
+    }
+
+    /// They are the likeliest to name the cause.
+    pub fn last_words(&self) -> &str {
+        tail(&self.stderr, 500)
     }
 }
 
@@ -49,7 +53,8 @@ pub(super) fn program(name: &str) -> Command {
     command
 }
 
-/// The program is killed after `limit`, or when this is dropped.
+/// After `limit` the program is killed with its process group. If this is dropped, only the program
+/// is, since losing a run must not end a task that it has started.
 pub(super) async fn run(
     mut command: Command,
     stdin: &[u8],
@@ -68,13 +73,7 @@ pub(super) async fn run(
             let _ = input.write_all(stdin).await;
         }
     };
-    let talk = async {
-        tokio::join!(
-            feed,
-            keep_end(out, &mut stdout, MAX_REPLY_BYTES),
-            keep_end(err, &mut stderr, STDERR_BYTES)
-        )
-    };
+    let talk = async { tokio::join!(feed, keep_end(out, &mut stdout), keep_end(err, &mut stderr)) };
     let exit = async {
         let mut talk = std::pin::pin!(talk);
         tokio::select! {
@@ -85,19 +84,48 @@ pub(super) async fn run(
             }
         }
     };
-    let late = |_| Fault::new(format!("{name} did not end within {} s", limit.as_secs()));
-    let status = timeout(limit, exit).await.map_err(late)?.map_err(failed)?;
+    let Ok(status) = timeout(limit, exit).await else {
+        // A script hangs in a child of its own, and each retry would leave one more behind.
+        if let Some(leader) = child.id() {
+            let _ = killpg(Pid::from_raw(leader.cast_signed()), Signal::SIGKILL);
+        }
+        return Err(Fault::new(format!("{name} did not end within {} s", limit.as_secs())));
+    };
+    let status = status.map_err(failed)?;
     let [stdout, stderr] = [stdout, stderr].map(|bytes| String::from_utf8_lossy(&bytes).into());
     Ok(Output { code: status.code(), stdout, stderr })
 }
 
-/// Keeps at least the last `limit` bytes, and not much more than twice that.
-async fn keep_end(pipe: Option<impl AsyncRead + Unpin>, kept: &mut Vec<u8>, limit: usize) {
+/// Keeps at least the last [`MAX_REPLY_BYTES`], and not much more than twice that. So a secret near
+/// the end is whole, and can be recognised.
+async fn keep_end(pipe: Option<impl AsyncRead + Unpin>, kept: &mut Vec<u8>) {
     let Some(mut pipe) = pipe else { return };
     kept.reserve(8192);
     while pipe.read_buf(kept).await.is_ok_and(|read| read > 0) {
-        if kept.len() > 2 * limit {
-            kept.drain(..kept.len() - limit);
+        if kept.len() > 2 * MAX_REPLY_BYTES {
+            kept.drain(..kept.len() - MAX_REPLY_BYTES);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_script_that_hangs_is_ended_with_its_children() {
+        let (file, path) = tempfile::NamedTempFile::new().unwrap().into_parts();
+        let mut limit = Duration::from_millis(50);
+        // On a busy machine the script may not get that far at first.
+        while file.metadata().unwrap().len() == 0 {
+            let mut script = program("sh");
+            let hang = r#"exec >>"$0"; flock --shared 1; sleep 200 & echo; wait"#;
+            script.args(["-c", hang]).arg(&path);
+            let fault = run(script, &[], limit).await.err().unwrap();
+            assert!(fault.to_string().contains("did not end"), "{fault}");
+            limit *= 2;
+        }
+        let unlocked = tokio::task::spawn_blocking(move || file.lock());
+        timeout(Duration::from_secs(100), unlocked).await.expect("a child lives").unwrap().unwrap();
     }
 }

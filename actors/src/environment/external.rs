@@ -1,5 +1,6 @@
 //! Tasks that the operator's own commands launch, probe and stop.
 
+use std::cmp::Reverse;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -41,7 +42,7 @@ impl Commands {
         command
             .args(words.iter().skip(1))
             .envs(self.settings.env.iter().map(|(name, value)| (name, value.expose())))
-            .env("HOLDOVER_RUNNER", format!("holdover-{}-{}", place.session(), place.label()))
+            .env("HOLDOVER_RUNNER", name(place))
             .env("HOLDOVER_STATE_DIR", &self.state_dir)
             .env("HOLDOVER_SESSION", place.session())
             .env("HOLDOVER_SESSION_DIR", &place.session_dir)
@@ -49,11 +50,30 @@ impl Commands {
         command
     }
 
-    async fn run(&self, words: &[String], place: &Place) -> Result<Output, Fault> {
+    async fn run(&self, what: &str, words: &[String], place: &Place) -> Result<String, Fault> {
         let _turn = self.others.acquire().await;
-        let mut output = command::run(self.command(words, place), &[], LIMIT).await?;
-        output.stderr = redact(output.stderr, self.settings.env.values().map(Secret::expose));
-        Ok(output)
+        let output = command::run(self.command(words, place), &[], LIMIT).await?;
+        self.stdout(what, output, place, Vec::new())
+    }
+
+    /// A command has the server's variables and can print any of them, so its stderr is the
+    /// operator's to read, and stays off the run.
+    fn stdout<'a>(
+        &'a self,
+        what: &str,
+        mut output: Output,
+        place: &Place,
+        mut secrets: Vec<&'a str>,
+    ) -> Result<String, Fault> {
+        if output.code == Some(0) {
+            return Ok(output.stdout);
+        }
+        secrets.extend(self.settings.env.values().map(Secret::expose));
+        output.stderr = redact(output.stderr, secrets);
+        let failure = format!("the {what} command {}", output.ending());
+        let stderr = Fault::new(output.last_words());
+        tracing::warn!(runner = name(place), %stderr, "{failure}");
+        Err(Fault::new(format!("{failure}. The server's log has its stderr.")))
     }
 
     async fn submit(&self, launch: &Launch, may_start: MayStart) -> Result<(), Fault> {
@@ -65,19 +85,27 @@ impl Commands {
         if !may_start() {
             return Err(Fault::new("this server has lost the run"));
         }
-        let mut output = command::run(command, &request, self.settings.launch_timeout).await?;
-        let secrets = launch.env.values().chain(self.settings.env.values()).map(Secret::expose);
-        output.stderr = redact(output.stderr, secrets.chain([launch.ticket.expose()]));
-        output.success("the launch command").map(drop)
+        let output = command::run(command, &request, self.settings.launch_timeout).await?;
+        let secrets = launch.env.values().map(Secret::expose).chain([launch.ticket.expose()]);
+        self.stdout("launch", output, &launch.place, secrets.collect()).map(drop)
     }
 }
 
+fn name(place: &Place) -> String {
+    format!("holdover-{}-{}", place.session(), place.label())
+}
+
 /// A script that traces itself prints what it is given, as it is or inside the request's JSON.
-fn redact<'a>(text: String, secrets: impl Iterator<Item = &'a str>) -> String {
-    secrets.filter(|secret| secret.len() >= SHORTEST_SECRET).fold(text, |text, secret| {
-        let json = serde_json::Value::from(secret).to_string();
-        text.replace(secret, "[redacted]").replace(&json, "[redacted]")
-    })
+fn redact(text: String, mut secrets: Vec<&str>) -> String {
+    // One may be a part of another.
+    secrets.sort_by_key(|secret| Reverse(secret.len()));
+    secrets.into_iter().filter(|secret| secret.len() >= SHORTEST_SECRET).fold(
+        text,
+        |text, secret| {
+            let json = serde_json::Value::from(secret).to_string();
+            text.replace(secret, "[redacted]").replace(&json, "[redacted]")
+        },
+    )
 }
 
 #[async_trait]
@@ -99,7 +127,7 @@ impl Driver for Commands {
     }
 
     async fn verify(&self, place: &Place, _: Option<Process>) -> Result<Presence, Fault> {
-        let said = self.run(&self.settings.probe, place).await?.success("the probe command")?;
+        let said = self.run("probe", &self.settings.probe, place).await?;
         let (word, rest) = said.trim().split_once('\n').unwrap_or((said.trim(), ""));
         match word.trim_end() {
             "running" => Ok(Presence::Running),
@@ -119,7 +147,7 @@ impl Driver for Commands {
         while Instant::now() < deadline && self.verify(place, None).await? == Presence::Running {
             backoff.wait().await;
         }
-        self.run(&self.settings.stop, place).await?.success("the stop command")?;
+        self.run("stop", &self.settings.stop, place).await?;
         // That a stop was accepted is no proof.
         Ok(match self.verify(place, None).await? {
             Presence::Running => Presence::Running,
@@ -129,14 +157,14 @@ impl Driver for Commands {
 
     async fn log(&self, place: &Place) -> Result<Option<String>, Fault> {
         let Some(words) = &self.settings.log else { return Ok(None) };
-        let text = self.run(words, place).await?.success("the log command")?;
+        let text = self.run("log", words, place).await?;
         Ok(Some(tail(&text, LOG_BYTES).into()))
     }
 
     async fn sweep(&self, place: &Place, dry_run: bool) -> Result<Swept, Fault> {
-        let Some(words) = &self.settings.prune else { return Ok(Swept::Absent) };
+        let Some(words) = &self.settings.prune else { return Ok(Swept::Kept) };
         if !dry_run {
-            self.run(words, place).await?.success("the prune command")?;
+            self.run("prune", words, place).await?;
         }
         Ok(Swept::Removed)
     }

@@ -40,7 +40,7 @@ pub use self::process::Process;
 use self::remote::{Courier, Remote};
 pub use self::request::{MAX_REQUEST_BYTES, SITE_PATH};
 pub use self::site::Site;
-use self::staged::{Program, Shell, Staged};
+use self::staged::{Input, Program, Shell, Staged};
 
 /// How much of a Runner's log is read, from its end.
 const LOG_BYTES: usize = 256 * 1024;
@@ -75,6 +75,8 @@ pub(crate) enum Swept {
     Absent,
     Removed,
     Left,
+    /// The environment is not set to remove it, and was not asked.
+    Kept,
 }
 
 /// Everything needed to start one Runner. Using it twice starts one.

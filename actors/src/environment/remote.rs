@@ -10,14 +10,14 @@ use super::{Driver, Fault, Launch, MayStart, Place, Presence, Process, Swept};
 #[async_trait]
 pub(crate) trait Courier: Send + Sync {
     /// Hands a request's JSON to the machine, and gives its reply's.
-    async fn carry(&self, request: &[u8]) -> Result<Vec<u8>, Fault>;
+    async fn carry(&self, request: &str) -> Result<Vec<u8>, Fault>;
 }
 
 pub(crate) struct Remote<C>(pub C);
 
 impl<C: Courier> Remote<C> {
     async fn ask(&self, request: Request) -> Result<Reply, Fault> {
-        let request = serde_json::to_vec(&request).map_err(Fault::new)?;
+        let request = serde_json::to_string(&request).map_err(Fault::new)?;
         // Serde's message could quote the reply, which may hold an agent's stderr.
         match serde_json::from_slice(&self.0.carry(&request).await?).map_err(|_| strange())? {
             Reply::Refused(problem) => Err(Fault::new(problem)),

@@ -18,12 +18,12 @@ pub(super) struct HostClient {
 
 #[async_trait]
 impl Courier for HostClient {
-    async fn carry(&self, request: &[u8]) -> Result<Vec<u8>, Fault> {
+    async fn carry(&self, request: &str) -> Result<Vec<u8>, Fault> {
         let HostService { url, token } = &self.settings;
         let url = format!("{}{SITE_PATH}", url.as_str().trim_end_matches('/'));
         let post = self.client.post(&url).bearer_auth(token.expose()).timeout(LIMIT);
         let failed = |error| Fault::new(format!("{url}: {}", explain(error)));
-        let mut response = post.body(request.to_vec()).send().await.map_err(failed)?;
+        let mut response = post.body(request.to_owned()).send().await.map_err(failed)?;
         match response.status() {
             StatusCode::OK => {}
             StatusCode::UNAUTHORIZED => return Err(Fault::new("it refused this server's token")),

@@ -138,7 +138,9 @@ impl Site {
     /// This blocks. It follows no symbolic link, and no workspace lies in a session's directory.
     fn remove_session(&self, place: &Place, dry_run: bool) -> Swept {
         let dir = &place.session_dir;
-        let lives = |place: &Place| Trace::of(place, &self.host, None).is_ok_and(Trace::may_live);
+        // A marker that cannot be read proves no exit.
+        let lives =
+            |place: &Place| Trace::of(place, &self.host, None).map_or(true, Trace::may_live);
         if dir.symlink_metadata().is_err_and(|error| is_missing(&error)) {
             return Swept::Absent;
         } else if place.with_directories().iter().any(lives) {

@@ -7,7 +7,7 @@ use holdover_config::environment::Ssh;
 use tokio::sync::Semaphore;
 
 use super::command::{self, Output};
-use super::{Fault, Shell};
+use super::{Fault, Input, Shell};
 
 /// By default sshd begins to drop logins when ten are under way.
 const MAX_CONNECTIONS: usize = 8;
@@ -40,7 +40,11 @@ impl SshClient {
 
 #[async_trait]
 impl Shell for SshClient {
-    async fn run(&self, line: &str, stdin: &[u8], limit: Duration) -> Result<Output, Fault> {
+    async fn run(&self, line: &str, stdin: Input<'_>, limit: Duration) -> Result<Output, Fault> {
+        let stdin = match stdin {
+            Input::Request(json) => json.as_bytes(),
+            Input::Program(bytes) => bytes,
+        };
         let mut ssh = command::program("ssh");
         ssh.args(FIXED.map(|option| format!("-o{option}"))).args(&self.settings.options);
         ssh.args(PATIENCE.map(|option| format!("-o{option}")));

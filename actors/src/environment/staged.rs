@@ -28,10 +28,18 @@ const STAGE: &str = concat!(
 const ASK_LIMIT: Duration = Duration::from_secs(60);
 const STAGE_LIMIT: Duration = Duration::from_secs(600);
 
+/// What a command line reads on its stdin.
+#[derive(Clone, Copy)]
+pub(crate) enum Input<'a> {
+    /// It may hold secrets, so it must not touch a disk.
+    Request(&'a str),
+    Program(&'a [u8]),
+}
+
 #[async_trait]
 pub(crate) trait Shell: Send + Sync {
-    /// Runs a command line on the machine. `stdin` holds secrets, or a whole program.
-    async fn run(&self, line: &str, stdin: &[u8], limit: Duration) -> Result<Output, Fault>;
+    /// Runs a command line on the machine.
+    async fn run(&self, line: &str, stdin: Input<'_>, limit: Duration) -> Result<Output, Fault>;
 }
 
 /// A `holdover` on the server's disk.
@@ -84,21 +92,23 @@ impl<S: Shell> Staged<S> {
         &self,
         script: &str,
         digest: &str,
-        stdin: &[u8],
+        stdin: Input<'_>,
         limit: Duration,
     ) -> Result<Output, Fault> {
         let words = ["sh", "-c", script, "holdover", &self.dir.to_string_lossy(), digest];
         self.shell.run(&shlex::try_join(words).map_err(Fault::new)?, stdin, limit).await
     }
 
-    async fn ask(&self, request: &[u8]) -> Result<Output, Fault> {
-        self.script(ASK, &self.program.digest().await?, request, ASK_LIMIT).await
+    async fn ask(&self, request: &str) -> Result<Output, Fault> {
+        self.script(ASK, &self.program.digest().await?, Input::Request(request), ASK_LIMIT).await
     }
 
     async fn stage(&self) -> Result<(), Fault> {
         // The file may have been replaced since it was last read.
         let (bytes, digest) = self.program.read().await?;
-        self.script(STAGE, &digest, &bytes, STAGE_LIMIT).await?.success("copying holdover")?;
+        self.script(STAGE, &digest, Input::Program(&bytes), STAGE_LIMIT)
+            .await?
+            .success("copying holdover")?;
         *self.program.digest.lock().await = Some(digest);
         Ok(())
     }
@@ -106,7 +116,7 @@ impl<S: Shell> Staged<S> {
 
 #[async_trait]
 impl<S: Shell> Courier for Staged<S> {
-    async fn carry(&self, request: &[u8]) -> Result<Vec<u8>, Fault> {
+    async fn carry(&self, request: &str) -> Result<Vec<u8>, Fault> {
         let mut output = self.ask(request).await?;
         if output.code == Some(MISSING) {
             match self.copying.try_lock() {

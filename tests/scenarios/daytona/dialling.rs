@@ -45,6 +45,30 @@ async fn a_frozen_owners_socket_makes_way_for_its_successors() {
     assert_eq!(world.runners(), runners);
 }
 
+#[tokio::test]
+#[ignore = "needs Node, and the right to make namespaces"]
+async fn a_404_from_a_wrong_api_url_proves_no_exit() {
+    let world = World::new().await;
+    let daytona = Daytona::start(&world).await;
+    let serve = async |path| {
+        world.configure(&format!("environments.daytona.api_url = '{}/{path}'", daytona.url));
+        world.serve().await
+    };
+    let first = serve("api").await;
+    let run = start(&first, "touch began; gate end").await;
+    let is_known = |run: &Run| run["runner"]["pid"].is_number() && world.workspace.has("began");
+    first.run_when(&run, "to have a Runner", is_known).await;
+    first.kill().await;
+
+    let second = serve("mistyped").await;
+    let log = second.get(&format!("/v1/runs/{run}/runner-log")).await;
+    assert!(log.body.to_string().contains("Cannot GET /mistyped"), "{}", log.body);
+    second.run_when(&run, "to miss its Runner", |run| run["waiting_on"]["kind"] == "runner").await;
+    second.kill().await;
+    world.workspace.touch("end");
+    serve("api").await.succeeded(&run).await;
+}
+
 /// The only scenario on this port, which is the only one that Paperclip's Runner takes.
 #[tokio::test]
 #[ignore = "needs the peers that tests/run installs"]

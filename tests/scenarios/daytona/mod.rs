@@ -45,8 +45,8 @@ async fn the_journey_passes_in_one_sandbox() {
     assert_eq!((&sandbox["snapshot"], &sandbox["public"]), (&json!("agents"), &json!(false)));
     assert_eq!(sandbox["autoDeleteInterval"], -1);
     let disk = std::path::Path::new(sandbox["disk"].as_str().unwrap());
-    // A killed server can leave the one that it was sending.
-    assert!(world::files(&disk.join(".holdover/inputs")).len() <= 2, "requests stay on its disk");
+    assert_eq!(daytona.seen().await["uploads"], 1, "more than the program went through a file");
+    assert!(world::files(&disk.join(".holdover/uploads")).is_empty());
     assert!(world.balancer.take_runner_reads().is_empty(), "a Runner dialled out");
 }
 

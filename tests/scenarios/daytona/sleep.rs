@@ -69,7 +69,7 @@ async fn a_prune_deletes_a_sandbox_only_if_it_was_told_to() {
     let prune = async |server: &Server| {
         server.post("/v1/admin/prune", json!({ "reset_idle": true })).await.expect(200)
     };
-    assert_eq!(prune(&first).await["directories"], 1);
+    assert_eq!(prune(&first).await["directories"], 0);
     assert_eq!(daytona.states().await, ["started"]);
 
     world.configure("environments.daytona.delete_when_pruned = true");

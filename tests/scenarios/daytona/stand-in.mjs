@@ -39,7 +39,7 @@ const faults = {
 /** @type {(() => void)[]} Creations that take effect only when the next one is asked for. */
 const late = [];
 /** @type {Record<string, number>} */
-const counts = { creations: 0, conflicts: 0, dials: 0 };
+const counts = { creations: 0, conflicts: 0, dials: 0, uploads: 0 };
 
 class Refusal extends Error {
   /**
@@ -124,6 +124,7 @@ function list(query) {
  * @param {Buffer | string | Blob | null} content
  */
 async function upload(id, path, content) {
+  counts.uploads += 1;
   const bytes = content instanceof Blob ? await content.arrayBuffer() : undefined;
   const whole = content instanceof Buffer ? content : bytes && Buffer.from(bytes);
   if (!whole || !(await touched(id).write(path, whole))) throw new Refusal(400, `cannot write ${path}`);

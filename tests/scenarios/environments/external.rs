@@ -98,15 +98,35 @@ async fn a_task_that_comes_after_its_replacement_starts_nothing() {
 
 #[tokio::test]
 #[ignore = "needs a pid namespace"]
-async fn a_launch_that_fails_is_reported_without_the_secrets_that_it_printed() {
+async fn what_a_failing_launch_prints_goes_only_to_the_log_and_without_its_secrets() {
     let Some(()) = can_confine() else { return };
     let world = World::new().await;
     let fail = r#"grep -o '"GIVEN":[^}]*' >&2; echo no such image >&2; exit 125"#;
     let calls = use_external(&world, "external", fail);
-    world.configure(&format!(r#"agents.agent.env.GIVEN = '{SECRET} "quoted"'"#));
+    // One value is far longer than the text that is logged, and the other is a part of it.
+    let long = "long ".repeat(2000);
+    world.configure(&format!(
+        "[agents.agent.env]\nA_PART = '{SECRET}'\nGIVEN = '{SECRET} \"quoted\" {long}'"
+    ));
     let server = world.serve().await;
     let failed = server.reaches(&server.start("say 1").await, "failed").await;
     let message = failed["error"]["message"].as_str().unwrap();
-    assert!(message.contains(r#"exited with 125. "GIVEN":[redacted] no such image"#), "{message}");
+    assert!(message.ends_with("exited with 125. The server's log has its stderr."), "{message}");
+    let log = server.log();
+    assert!(log.contains(r#""GIVEN":[redacted] no such image"#), "{log}");
     assert_eq!(launches(&calls), ["1-1", "1-2", "1-3", "1-4", "1-5"]);
+}
+
+#[tokio::test]
+async fn an_ended_session_is_pruned_from_its_environment_once() {
+    let world = World::new().await;
+    let calls = use_external(&world, "external", "false");
+    let server = world.serve().await;
+    closed(&world, &server.start("say 1").await).await;
+    for (dry_run, directories) in [(true, 1), (false, 1), (false, 0)] {
+        let options = json!({ "older_than": "0s", "reset_idle": true, "dry_run": dry_run });
+        let pruned = server.post("/v1/admin/prune", options).await.expect(200);
+        assert_eq!(pruned["directories"], directories);
+    }
+    assert_eq!(fs::read_to_string(calls).unwrap().matches("prune ").count(), 1);
 }

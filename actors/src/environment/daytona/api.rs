@@ -1,5 +1,6 @@
 //! The calls that Holdover makes of Daytona's API, and of the toolbox in each sandbox.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use holdover_config::{Network, Secret};
@@ -55,6 +56,15 @@ impl ApiError {
     pub fn is(&self, wanted: StatusCode) -> bool {
         matches!(self, Self::Refused { status, .. } if *status == wanted)
     }
+
+    /// Whether the sandbox does not exist. A path that the API lacks, as under a wrong `api_url`,
+    /// gets a 404 too, which says nothing of any sandbox.
+    fn is_absence(&self) -> bool {
+        matches!(
+            self,
+            Self::Refused { status: StatusCode::NOT_FOUND, message } if !message.starts_with("Cannot ")
+        )
+    }
 }
 
 impl From<ApiError> for Fault {
@@ -74,7 +84,7 @@ pub(super) struct Api {
 impl Api {
     pub async fn find(&self, name: &str) -> Result<Option<Sandbox>, ApiError> {
         match json(self.call(Method::GET, &[name])).await {
-            Err(error) if error.is(StatusCode::NOT_FOUND) => Ok(None),
+            Err(error) if error.is_absence() => Ok(None),
             found => found.map(Some),
         }
     }
@@ -91,7 +101,7 @@ impl Api {
 
     pub async fn delete(&self, sandbox: &Sandbox) -> Result<(), ApiError> {
         match send(self.call(Method::DELETE, &[&sandbox.id])).await {
-            Err(error) if error.is(StatusCode::NOT_FOUND) => Ok(()),
+            Err(error) if error.is_absence() => Ok(()),
             deleted => deleted.map(drop),
         }
     }
@@ -116,9 +126,10 @@ impl Api {
         &self,
         within: &Sandbox,
         command: &str,
+        variables: &BTreeMap<String, &str>,
         limit: Duration,
     ) -> Result<Executed, ApiError> {
-        let body = json!({ "command": command, "timeout": limit.as_secs() });
+        let body = json!({ "command": command, "envs": variables, "timeout": limit.as_secs() });
         let request = self.toolbox(within, ["process", "execute"])?;
         json(request.json(&body).timeout(limit + CALL_LIMIT)).await
     }

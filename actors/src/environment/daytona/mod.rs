@@ -5,6 +5,7 @@
 
 mod api;
 mod plan;
+mod toolbox;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -13,17 +14,16 @@ use std::time::Duration;
 use async_trait::async_trait;
 use holdover_config::Network;
 use holdover_config::environment::Daytona;
-use holdover_protocol::credential::nonce;
 use reqwest::{Client, StatusCode};
 use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 
 use self::api::{Api, ApiError, Sandbox};
 use self::plan::{Life, Step, UNUSED_AUTO_DELETE};
-use super::command::Output;
+use self::toolbox::Toolbox;
 use super::{
-    Driver, Fault, Launch, MayStart, Place, Presence, Process, Program, Remote, Route, Shell,
-    Staged, Swept,
+    Driver, Fault, Launch, MayStart, Place, Presence, Process, Program, Remote, Route, Staged,
+    Swept,
 };
 use crate::backoff::Backoff;
 use crate::connection::Ingress;
@@ -31,8 +31,6 @@ use crate::connection::Ingress;
 /// Pulling a snapshot or restoring an archive takes minutes.
 const PREPARE_LIMIT: Duration = Duration::from_secs(300);
 const PREVIEW_TOKEN: &str = "x-daytona-preview-token";
-/// The toolbox has no stdin. This opens the file `$0` as that, removes it, and runs the rest.
-const WITH_INPUT: &str = r#"exec <"$0" && rm -f "$0" && exec "$@""#;
 
 pub(super) struct Sandboxes {
     api: Api,
@@ -69,16 +67,14 @@ impl Sandboxes {
         match sandbox.life() {
             Life::Empty => Ok(Found::Empty(describe(&name, &sandbox))),
             Life::Unclear => Err(Fault::new(describe(&name, &sandbox))),
-            Life::Running => {
-                let toolbox = Toolbox {
-                    api: self.api.clone(),
-                    sandbox,
-                    inputs: self.state_dir.join("inputs"),
-                };
-                let staged = Staged::new(toolbox, self.program.clone(), &self.state_dir);
-                Ok(Found::Running(Box::new(Remote(staged))))
-            }
+            Life::Running => Ok(Found::Running(Box::new(self.machine(sandbox)))),
         }
+    }
+
+    fn machine(&self, sandbox: Sandbox) -> Remote<Staged<Toolbox>> {
+        let uploads = self.state_dir.join("uploads");
+        let toolbox = Toolbox { api: self.api.clone(), sandbox, uploads };
+        Remote(Staged::new(toolbox, self.program.clone(), &self.state_dir))
     }
 
     /// Takes one step, and says what is still to be waited for.
@@ -211,17 +207,20 @@ impl Driver for Sandboxes {
     }
 
     async fn sweep(&self, place: &Place, dry_run: bool) -> Result<Swept, Fault> {
-        let swept = match self.find(place).await? {
-            Found::Running(machine) => machine.sweep(place, dry_run).await?,
-            Found::Empty(_) => Swept::Absent,
-        };
-        if swept == Swept::Left || !self.settings.delete_when_pruned {
-            return Ok(swept);
+        if !self.settings.delete_when_pruned {
+            return Ok(Swept::Kept);
         }
-        match self.api.find(&name(place)).await? {
-            None => return Ok(Swept::Absent),
-            Some(_) if dry_run => {}
-            Some(sandbox) => self.api.delete(&sandbox).await?,
+        let Some(sandbox) = self.api.find(&name(place)).await? else { return Ok(Swept::Absent) };
+        let may_live = match sandbox.life() {
+            Life::Running => self.machine(sandbox.clone()).sweep(place, true).await? == Swept::Left,
+            // A fault would keep the prune from all the sandboxes after this one.
+            Life::Unclear => true,
+            Life::Empty => false,
+        };
+        if may_live {
+            return Ok(Swept::Left);
+        } else if !dry_run {
+            self.api.delete(&sandbox).await?;
         }
         Ok(Swept::Removed)
     }
@@ -239,21 +238,4 @@ fn describe(name: &str, sandbox: &Sandbox) -> String {
 /// Another server, or a call from before a crash, may have done the same.
 fn unless_overtaken(done: Result<(), ApiError>) -> Result<(), ApiError> {
     done.or_else(|error| if error.is(StatusCode::CONFLICT) { Ok(()) } else { Err(error) })
-}
-
-struct Toolbox {
-    api: Api,
-    sandbox: Sandbox,
-    inputs: PathBuf,
-}
-
-#[async_trait]
-impl Shell for Toolbox {
-    async fn run(&self, line: &str, stdin: &[u8], limit: Duration) -> Result<Output, Fault> {
-        let input = self.inputs.join(nonce()).to_string_lossy().into_owned();
-        let wrapper = shlex::try_join(["sh", "-c", WITH_INPUT, &input]).map_err(Fault::new)?;
-        self.api.upload(&self.sandbox, &input, stdin, limit).await?;
-        let done = self.api.execute(&self.sandbox, &format!("{wrapper} {line}"), limit).await?;
-        Ok(Output { code: done.exit_code, stderr: done.result.clone(), stdout: done.result })
-    }
 }
