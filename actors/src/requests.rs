@@ -112,12 +112,12 @@ impl From<RecordError> for RequestError {
 }
 
 fn fits(what: &'static str, value: &impl Serialize, limit: usize) -> Result<(), RequestError> {
-    let value = json!(value);
-    if !is_storable(&value) {
-        return Err(RequestError::Invalid(format!("{what} {UNSTORABLE}.")));
+    // Measured first, as a copy of a value takes many times the room of its text.
+    if !serde_json::to_vec(value).is_ok_and(|text| text.len() <= limit) {
+        return Err(RequestError::TooLarge { what, limit });
     }
-    let fits = value.to_string().len() <= limit;
-    fits.then_some(()).ok_or(RequestError::TooLarge { what, limit })
+    let unstorable = || RequestError::Invalid(format!("{what} {UNSTORABLE}."));
+    is_storable(&json!(value)).then_some(()).ok_or_else(unstorable)
 }
 
 pub(crate) fn check_text(what: &'static str, text: &str) -> Result<(), RequestError> {
@@ -145,9 +145,9 @@ impl Controller {
         idempotency_key: Option<String>,
         by: &str,
     ) -> Result<Admission, RequestError> {
-        let digest = Form::Rust.digest(&json!(RunRequest { company: None, ..request.clone() }));
         let id = RunId::generate();
-        let mut spec = self.specify(id, company, request)?;
+        let mut spec = self.specify(id, company, &request)?;
+        let digest = Form::Rust.digest(&json!(RunRequest { company: None, ..request }));
         self.authorize_start(&spec, by).await?;
         self.add_secrets(&mut spec).await?;
         let controller = self.clone();
@@ -159,7 +159,7 @@ impl Controller {
         &self,
         id: RunId,
         company: Name,
-        request: RunRequest,
+        request: &RunRequest,
     ) -> Result<Spec, RequestError> {
         let agents = &self.config().agents;
         let agent = agents.get(&request.agent).ok_or_else(|| RequestError::UnknownAgent {
@@ -167,7 +167,7 @@ impl Controller {
             known: agents.keys().map(Name::as_str).collect::<Vec<_>>().join(", "),
         })?;
         let (criteria, budget) =
-            (request.criteria.unwrap_or_default(), request.budget.unwrap_or_default());
+            (request.criteria.clone().unwrap_or_default(), request.budget.unwrap_or_default());
         check_text("prompt", &request.prompt)?;
         check_criteria(&criteria)?;
         fits("metadata", &request.metadata, MAX_METADATA_BYTES)?;
@@ -177,12 +177,12 @@ impl Controller {
         let own_task = || id.to_string().try_into().expect("an id is a valid name");
         Ok(Spec {
             company,
-            task: request.task.unwrap_or_else(own_task),
-            agent_name: request.agent,
+            task: request.task.clone().unwrap_or_else(own_task),
+            agent_name: request.agent.clone(),
             agent: agent.clone(),
-            prompt: request.prompt,
+            prompt: request.prompt.clone(),
             criteria,
-            metadata: request.metadata,
+            metadata: request.metadata.clone(),
             budget: budget.within(agent.budget),
         })
     }

@@ -8,8 +8,9 @@ use crate::agent::AgentTable;
 use crate::environment::{Environment, EnvironmentTables};
 use crate::error::{Invalid, Text};
 use crate::tool::ToolTable;
-use crate::value::Context;
-use crate::{Agent, ConfigError, Name, Variables};
+use crate::value::{Context, Source};
+use crate::webhook::{self, WebhookTable};
+use crate::{Agent, ConfigError, Name, Network, Tool, Variables, Webhook};
 
 /// The contents of `holdover.toml`.
 #[derive(Debug, Clone)]
@@ -17,11 +18,21 @@ pub struct Config {
     pub timing: Timing,
     /// The most runs and warm sessions that one server owns.
     pub max_runs: usize,
+    /// The most requests that follow a run, or wait for one, at one server.
+    pub max_viewers: usize,
+    /// How many of those may be for the same run.
+    pub max_viewers_per_run: usize,
     /// How long after a run's end nothing of it is pruned.
     pub retention: Duration,
+    pub network: Network,
     /// For runs that are admitted under this file. [`LOCAL`](crate::environment::LOCAL) is always there.
     pub environments: BTreeMap<String, Environment>,
     pub agents: BTreeMap<Name, Agent>,
+    pub webhooks: BTreeMap<Name, Webhook>,
+    /// The web pages that may call the API from another origin.
+    pub allowed_origins: Vec<String>,
+    /// Reads the metrics, and nothing else.
+    pub metrics_token: Option<crate::Secret>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -52,46 +63,80 @@ struct File {
     #[serde(default, with = "humantime_serde")]
     stop_deadline: Option<Duration>,
     max_runs: Option<usize>,
+    max_viewers: Option<usize>,
+    max_viewers_per_run: Option<usize>,
     #[serde(default, with = "humantime_serde")]
     retention: Option<Duration>,
+    ca_bundle: Option<Source>,
+    #[serde(default)]
+    private_network: bool,
     #[serde(default)]
     environments: EnvironmentTables,
     #[serde(default)]
     agents: BTreeMap<Name, AgentTable>,
     #[serde(default)]
     tools: BTreeMap<String, ToolTable>,
+    #[serde(default)]
+    webhooks: BTreeMap<Name, WebhookTable>,
+    #[serde(default)]
+    allowed_origins: Vec<url::Url>,
+    metrics_token: Option<Source>,
 }
 
 impl Config {
     pub fn load(path: &Path, variables: Variables) -> Result<Self, ConfigError> {
+        Self::load_with(path, variables, BTreeMap::new())
+    }
+
+    /// `functions` are tools that the file's agents may name beside its own.
+    pub fn load_with(
+        path: &Path,
+        variables: Variables,
+        functions: BTreeMap<String, Tool>,
+    ) -> Result<Self, ConfigError> {
         let read = |source| ConfigError::Read { path: path.to_owned(), source };
         let text = std::fs::read_to_string(path).map_err(read)?;
-        Self::parse(&text, &std::path::absolute(path).map_err(read)?, variables)
+        Self::parse_with(&text, &std::path::absolute(path).map_err(read)?, variables, functions)
     }
 
     /// `path` names the file in errors, and a relative path lies beside it.
     pub fn parse(text: &str, path: &Path, variables: Variables) -> Result<Self, ConfigError> {
+        Self::parse_with(text, path, variables, BTreeMap::new())
+    }
+
+    pub fn parse_with(
+        text: &str,
+        path: &Path,
+        variables: Variables,
+        functions: BTreeMap<String, Tool>,
+    ) -> Result<Self, ConfigError> {
+        for (name, tool) in &functions {
+            tool.check(name).map_err(|Invalid { key, problem }| ConfigError::Function {
+                name: name.clone(),
+                problem: format!("{key} {problem}").trim().into(),
+            })?;
+        }
         let source = Text { path, text };
         let document = toml::Deserializer::parse(text).map_err(|error| source.syntax(&error))?;
         let file: File = serde_path_to_error::deserialize(document)
             .map_err(|error| source.unexpected(&error))?;
         let context = Context { variables, beside: path.parent().unwrap_or(path) };
-        file.resolve(context).map_err(|invalid| source.invalid(invalid))
+        file.resolve(context, functions).map_err(|invalid| source.invalid(invalid))
     }
 }
 
 impl File {
-    fn resolve(self, context: Context) -> Result<Config, Invalid> {
+    fn resolve(
+        self,
+        context: Context,
+        mut tools: BTreeMap<String, Tool>,
+    ) -> Result<Config, Invalid> {
         let timing = self.timing()?;
-        let environments = self.environments.resolve(context)?;
-        let mut tools = BTreeMap::new();
+        let network = Network::resolve(self.ca_bundle, self.private_network, context)?;
+        let environments = self.environments.resolve(timing, &network, context)?;
         for (name, table) in self.tools {
-            Invalid::unless(
-                is_tool_name(&name),
-                &format!("tools.{name}"),
-                "a tool's name has 1 to 64 letters, digits, _ or -, begins with a letter, \
-                 and does not begin with paperclip_",
-            )?;
+            let taken = "the program already has a tool function of this name";
+            Invalid::unless(!tools.contains_key(&name), &format!("tools.{name}"), taken)?;
             let tool = table.resolve(&name, context).map_err(|e| e.under("tools", &name))?;
             tools.insert(name, tool);
         }
@@ -100,9 +145,33 @@ impl File {
             let agent = table.resolve(&environments, &tools, context);
             agents.insert(name.clone(), agent.map_err(|e| e.under("agents", name.as_str()))?);
         }
+        let mut webhooks = BTreeMap::new();
+        for (name, table) in self.webhooks {
+            let webhook = table.resolve(&agents, context);
+            webhooks.insert(name.clone(), webhook.map_err(|e| e.under("webhooks", name.as_str()))?);
+        }
+        let allowed_origins = self.allowed_origins.iter().map(webhook::origin);
+        let allowed_origins = allowed_origins.collect::<Result<_, _>>()?;
+        let metrics_token = self.metrics_token.map(|token| token.resolve(context)).transpose();
+        let metrics_token =
+            metrics_token.map_err(|problem| Invalid::new("metrics_token", problem))?;
+        let is_usable = metrics_token.as_ref().is_none_or(|token| !token.expose().is_empty());
+        Invalid::unless(is_usable, "metrics_token", "must not be empty")?;
         let max_runs = self.max_runs.unwrap_or(20_000);
         let retention = self.retention.unwrap_or(Duration::from_secs(7 * 24 * 3600));
-        Ok(Config { timing, max_runs, retention, environments, agents })
+        Ok(Config {
+            timing,
+            max_runs,
+            max_viewers: self.max_viewers.unwrap_or(20_000),
+            max_viewers_per_run: self.max_viewers_per_run.unwrap_or(256),
+            retention,
+            network,
+            environments,
+            agents,
+            webhooks,
+            allowed_origins,
+            metrics_token,
+        })
     }
 
     fn timing(&self) -> Result<Timing, Invalid> {
@@ -125,14 +194,6 @@ impl File {
         )?;
         Ok(timing)
     }
-}
-
-/// What model providers accept as a function's name.
-fn is_tool_name(name: &str) -> bool {
-    name.len() <= 64
-        && name.starts_with(|first: char| first.is_ascii_alphabetic())
-        && name.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '_' | '-'))
-        && !name.starts_with("paperclip_")
 }
 
 #[cfg(test)]
@@ -202,6 +263,12 @@ mod tests {
             (format!("{agent}env.A.from_env = 'HOLDOVER_KEY'"), "cannot be passed on"),
             (format!("{agent}workspace = '/w/{{run}}'"), "knows only {company} and {task}"),
             ("[agents.x]".into(), "line 1: agents.x.command: is missing"),
+            ("allowed_origins = ['https://a.example/app']".into(), "allowed_origins: an origin is"),
+            ("[webhooks.w]\nurl = 'http://w/'".into(), "webhooks.w: missing field `secret`"),
+            (
+                "[webhooks.w]\nurl = 'http://w/'\nsecret = ''\nagents = ['y']".into(),
+                "line 4: webhooks.w.agents: there is no [agents.y]",
+            ),
             ("lease = '10m'".into(), "lease: must be shorter than reconnect_grace"),
             ("[tools.t]\nurl = 'file:///x'".into(), "tools.t.url: must begin with http"),
             ("[tools.t]\nurl = 'http://t/'\nsecret = 'abc'".into(), "tools.t.secret"),

@@ -17,8 +17,11 @@ pub mod event;
 pub mod goal;
 pub mod handshake;
 mod identity;
+pub mod json;
 mod limits;
 pub mod message;
+#[cfg(test)]
+mod properties;
 pub mod question;
 pub mod runner;
 pub mod warm;

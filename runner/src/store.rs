@@ -11,12 +11,15 @@ use std::path::{Path, PathBuf};
 use holdover_protocol::Identity;
 use holdover_protocol::runner::{Durable, Record, Runner};
 use serde::Serialize;
+use serde::de::IgnoredAny;
 
 use crate::{Error, Site, files};
 
 const FORMAT: &[u8] = b"holdover-runner 1\n";
 const JOURNAL: &str = "journal";
 const LOCK: &str = "lock";
+/// In hex, with the space behind it.
+const CHECKSUM_BYTES: usize = 9;
 
 /// How much dead weight the file may carry, besides as much again as the outbox holds.
 const SLACK_BYTES: u64 = 1024 * 1024;
@@ -83,12 +86,13 @@ fn rewrite(dir: &Path, state: &Durable) -> Result<(File, u64, u64), Error> {
 fn replay(path: &Path, content: &[u8]) -> Result<Durable, Error> {
     let damaged = |line| Error::Damaged { path: path.into(), line };
     let body = content.strip_prefix(FORMAT).ok_or_else(|| unsupported(path, content))?;
-    let mut lines = body.split_inclusive(|byte| *byte == b'\n').map(verify).zip(2..).peekable();
-    let state = lines.next().and_then(|(json, _)| serde_json::from_slice(json?).ok());
+    let mut lines = body.split_inclusive(|byte| *byte == b'\n').zip(2..).peekable();
+    let state = lines.next().and_then(|(line, _)| serde_json::from_slice(verify(line)?).ok());
     let mut state: Durable = state.ok_or_else(|| damaged(2))?;
-    while let Some((json, number)) = lines.next() {
+    while let Some((line, number)) = lines.next() {
+        let json = verify(line);
         // Each write is synced before the next, so only the last can be torn.
-        if json.is_none() && lines.peek().is_none() {
+        if json.is_none() && lines.peek().is_none() && !is_two_writes(line) {
             break;
         }
         let records = json.and_then(|json| serde_json::from_slice::<Vec<Record>>(json).ok());
@@ -97,6 +101,14 @@ fn replay(path: &Path, content: &[u8]) -> Result<Durable, Error> {
         }
     }
     Ok(state)
+}
+
+/// Whether damage to a line break has joined the last write to the one before it.
+fn is_two_writes(line: &[u8]) -> bool {
+    let json = line.get(CHECKSUM_BYTES..).unwrap_or_default();
+    let mut first = serde_json::Deserializer::from_slice(json).into_iter::<IgnoredAny>();
+    first.next();
+    json.get(first.byte_offset() + 1..).and_then(verify).is_some()
 }
 
 /// Every later format names its first release: `holdover-runner VERSION RELEASE`.
@@ -116,7 +128,7 @@ fn encode(value: &impl Serialize) -> Vec<u8> {
 }
 
 fn verify(line: &[u8]) -> Option<&[u8]> {
-    let (sum, json) = line.strip_suffix(b"\n")?.split_first_chunk::<9>()?;
+    let (sum, json) = line.strip_suffix(b"\n")?.split_first_chunk::<CHECKSUM_BYTES>()?;
     (sum == checksum(json).as_bytes()).then_some(json)
 }
 
@@ -129,6 +141,9 @@ fn disk(path: &Path) -> impl FnOnce(io::Error) -> Error {
 }
 
 #[cfg(test)]
+mod properties;
+
+#[cfg(test)]
 mod tests {
     use std::os::unix::fs::PermissionsExt;
 
@@ -137,7 +152,7 @@ mod tests {
 
     use super::*;
 
-    fn open(dir: &Path) -> Result<(Store, Durable), Error> {
+    pub fn open(dir: &Path) -> Result<(Store, Durable), Error> {
         let id = || "id".to_owned();
         let identity = Identity {
             runner_instance_id: id(),
@@ -150,7 +165,7 @@ mod tests {
         Store::open(dir, &identity)
     }
 
-    fn event(source_seq: u64, text: &str) -> Record {
+    pub fn event(source_seq: u64, text: &str) -> Record {
         Record::Event(Event {
             source_seq,
             event_type: "item.delta".into(),
@@ -160,7 +175,7 @@ mod tests {
         })
     }
 
-    fn commit(store: &mut Store, state: &mut Durable, records: &[Record]) {
+    pub fn commit(store: &mut Store, state: &mut Durable, records: &[Record]) {
         records.iter().for_each(|record| state.apply(record.clone()));
         store.commit(records, state).unwrap();
     }
@@ -201,6 +216,7 @@ mod tests {
             (FORMAT.len() - 2, "is not in a format that this release reads"),
             (FORMAT.len() + 20, "is damaged at line 2"),
             (start_of_last_line(&content) - 10, "is damaged at line 3"),
+            (start_of_last_line(&content) - 1, "is damaged at line 3"),
         ] {
             let mut changed = content.clone();
             changed[index] ^= 2;

@@ -53,9 +53,11 @@ pub(super) async fn follow(
     let after = input::cursor(last_event.or(query.after.as_deref()))?.unwrap_or_default();
     let follow = Follow { after, live: query.follow.unwrap_or(true), as_owner: false };
 
+    let seat = viewer.take_seat()?;
     let updates = api.controller.follow(record, follow);
     let cut = viewer.dismissed();
     let events = async_stream::stream! {
+        let _seat = seat;
         let (mut updates, mut cut, mut cursor) = (pin!(updates), pin!(cut), after);
         // Said aloud, so that a stream which was cut short cannot pass for a whole one.
         let problem = loop {
@@ -160,7 +162,8 @@ impl Api {
 }
 
 pub(super) async fn transcript(api: Shared, request: HttpRequest, run: Path<RunId>) -> Reply {
-    let (_, record) = Viewer::admit(&api, request, *run).await?;
+    let (viewer, record) = Viewer::admit(&api, request, *run).await?;
+    let _seat = viewer.take_seat()?;
     Ok(HttpResponse::Ok().json(api.transcript(record).await?))
 }
 
@@ -183,6 +186,7 @@ pub(super) async fn wait(
     if seconds > MAX_WAIT_SECONDS {
         return Err(Problem::invalid(format!("seconds: give 0 to {MAX_WAIT_SECONDS}.")));
     }
+    let _seat = viewer.take_seat()?;
     let waited = tokio::select! {
         finished = api.finished(record) => finished.map(Some),
         problem = viewer.dismissed() => Err(problem),

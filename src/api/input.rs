@@ -3,7 +3,9 @@
 use std::str::FromStr;
 
 use actix_web::web::{self, ServiceConfig};
+use holdover_actors::tools::MAX_CONTENT_BYTES;
 use holdover_config::{Name, inline_schema};
+use holdover_protocol::json::least_bytes;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer};
 use serde_json::{Value, json};
@@ -12,6 +14,8 @@ use super::problem::{Code, Problem};
 
 /// Room for the largest prompt even if every character of it is escaped.
 const MAX_BODY_BYTES: usize = 3 * 1024 * 1024;
+/// No field may hold as much JSON as this.
+const MAX_PUNCTUATION: usize = MAX_CONTENT_BYTES + 1024;
 const MAX_REASON_CHARACTERS: usize = 500;
 const DEFAULT_PAGE: i64 = 50;
 const MAX_PAGE: i64 = 500;
@@ -28,6 +32,9 @@ pub(super) async fn body<T: DeserializeOwned>(payload: web::Payload) -> Result<T
     let too_large = |_| Problem::new(Code::TooLarge, "The body is over the limit of 3 MiB.");
     let bytes = payload.to_bytes_limited(MAX_BODY_BYTES).await.map_err(too_large)?;
     let bytes = bytes.map_err(Problem::invalid)?;
+    if least_bytes(&bytes) > MAX_PUNCTUATION {
+        return Err(Problem::new(Code::TooLarge, "The body has more values than any field takes."));
+    }
     let text = str::from_utf8(&bytes).map_err(|_| Problem::invalid("The body is not UTF-8."))?;
     let text = match text.trim_start_matches('\u{feff}') {
         text if text.trim().is_empty() => "{}",

@@ -1,6 +1,7 @@
 //! The HTTP API. Handlers check who is asking and shape the reply; the controller decides.
 
 mod agents;
+mod audience;
 mod auth;
 mod companies;
 mod controls;
@@ -37,6 +38,7 @@ use holdover_config::Secret;
 use holdover_storage::{StorageError, Store};
 use tokio_util::sync::CancellationToken;
 
+use self::audience::Audience;
 pub(crate) use self::auth::{Caller, bearer};
 pub(crate) use self::input::parse;
 pub use self::problem::{Code, Problem};
@@ -52,6 +54,7 @@ pub(crate) struct Api {
     /// Empty, or the path that everything is under, with no slash at its end.
     pub prefix: String,
     pub document: OnceLock<Bytes>,
+    pub audience: Audience,
 }
 
 pub(crate) type Shared = web::Data<Api>;

@@ -115,16 +115,18 @@ fn of_following() -> Vec<Operation> {
             .query::<events::EventsQuery>()
             .headers::<events::EventsHeaders>()
             .events::<event_schema::Event>("Events, of which the last is `end` or `problem`")
-            .problems(&[InvalidCursor]),
+            .problems(&[InvalidCursor, AtCapacity]),
         get("/v1/runs/{run}/wait", "waitForRun", events::wait)
             .about("Wait for a run to finish.")
             .by(Who::Viewer)
             .query::<events::WaitQuery>()
-            .reply::<RunView>(200, "The run. Ask again if its `finished_at` is still null"),
+            .reply::<RunView>(200, "The run. Ask again if its `finished_at` is still null")
+            .problems(&[AtCapacity]),
         get("/v1/runs/{run}/transcript", "getTranscript", events::transcript)
             .about("Show a run's messages so far.")
             .by(Who::Viewer)
-            .reply::<Transcript>(200, "The transcript"),
+            .reply::<Transcript>(200, "The transcript")
+            .problems(&[AtCapacity]),
         post("/v1/runs/{run}/view-tokens", "createViewToken", viewer::create_token)
             .about("Make a short-lived token with which a page can follow this run.")
             .body::<viewer::NewViewToken>()

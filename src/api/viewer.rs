@@ -13,6 +13,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
+use super::audience::Seat;
 use super::auth::{Caller, bearer};
 use super::problem::{Code, Problem};
 use super::{Api, Reply, Shared, input};
@@ -50,6 +51,11 @@ impl Viewer {
         let mut viewer = Self { api: api.clone(), request, run, revocations, expires_at: None };
         let record = viewer.authenticate().await?.run(api, run).await?;
         Ok((viewer, record))
+    }
+
+    /// For as long as it reads the run's log.
+    pub fn take_seat(&self) -> Result<Seat, Problem> {
+        self.api.audience.seat(self.run, self.api.controller.config())
     }
 
     /// Gives the caller as which the run may be read.

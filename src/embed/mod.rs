@@ -53,6 +53,7 @@ impl Holdover {
             closing: engine.stopped.clone(),
             prefix,
             document: Default::default(),
+            audience: Default::default(),
         });
         Ok(Self { api, engine, _halt_on_drop })
     }

@@ -309,6 +309,9 @@ fn derive_bytes(key: &MasterKey, label: &str) -> [u8; 32] {
 }
 
 #[cfg(test)]
+mod properties;
+
+#[cfg(test)]
 mod tests {
     use super::*;
 

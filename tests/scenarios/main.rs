@@ -13,6 +13,7 @@ mod embedding;
 mod environments;
 mod fleet;
 mod frozen;
+mod guards;
 mod launch;
 mod links;
 mod load;

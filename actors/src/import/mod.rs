@@ -143,7 +143,7 @@ impl Controller {
             criteria: None,
             budget: None,
         };
-        let mut spec = self.specify(run, company, request)?;
+        let mut spec = self.specify(run, company, &request)?;
         self.authorize_start(&spec, "operator").await?;
         // No later run can use this Runner, and the file's text is all there is of it.
         (spec.agent.lifecycle, spec.agent.keep_deltas) = (Lifecycle::PerTurn, true);

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use holdover_config::{Effect, Endpoint, SigningSecret, Tool};
+use holdover_protocol::json::{least_bytes, well_formed};
 use reqwest::{Response, StatusCode};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -56,7 +57,7 @@ impl Request {
             return Reply::Unknown;
         }
         match (status.is_success(), read(response).await) {
-            (true, Ok(Some(body))) => Reply::Definite(ToolOutcome::success(result(&body))),
+            (true, Ok(Some(body))) => Reply::Definite(ToolOutcome::success(result(body))),
             (true, Ok(None)) => Reply::Definite(ToolOutcome::too_large(MAX_RESULT_BYTES)),
             (true, Err(_)) => Reply::Unknown,
             (false, body) => {
@@ -84,7 +85,7 @@ impl Request {
             let url = receipt_url.as_ref()?;
             let response = self.post(node, url, secret.as_ref(), LOOKUP_TIMEOUT).await.ok()?;
             let body = read(response.error_for_status().ok()?).await.ok()??;
-            serde_json::from_slice(&body).ok()
+            serde_json::from_str(&well_formed(body)).ok()
         };
         match receipt.await {
             Some(Receipt { found: true, result, .. }) => {
@@ -119,13 +120,14 @@ async fn read(mut response: Response) -> reqwest::Result<Option<Vec<u8>>> {
             return Ok(None);
         }
     }
-    Ok(Some(body))
+    Ok(Some(body).filter(|body| least_bytes(body) <= MAX_RESULT_BYTES))
 }
 
-fn result(body: &[u8]) -> Value {
-    let text = String::from_utf8_lossy(body);
-    match text.trim_start_matches('\u{feff}').trim() {
+fn result(body: Vec<u8>) -> Value {
+    match well_formed(body.clone()).trim_start_matches('\u{feff}').trim() {
         "" => Value::Null,
-        json => serde_json::from_str(json).unwrap_or_else(|_| text.as_ref().into()),
+        json => {
+            serde_json::from_str(json).unwrap_or_else(|_| String::from_utf8_lossy(&body).into())
+        }
     }
 }

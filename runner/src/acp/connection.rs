@@ -7,23 +7,22 @@ use std::time::Duration;
 use agent_client_protocol::v1::ConnectionTo;
 use agent_client_protocol::v1::schema::{RequestPermissionRequest, SessionNotification};
 use agent_client_protocol::{
-    Agent, Client, Error, Lines, on_receive_notification, on_receive_request,
+    Agent, Client, Error, Lines, UntypedMessage, on_receive_notification, on_receive_request,
 };
 use futures::{SinkExt, Stream, StreamExt};
 use holdover_protocol::event::TurnEnd;
 use tokio::process::{ChildStdin, ChildStdout};
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinHandle;
-use tokio_util::codec::{FramedRead, FramedWrite, LinesCodec};
+use tokio_util::codec::{FramedWrite, LinesCodec};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
+use super::lines;
 use super::mcp::Door;
 use super::relay::Relay;
 use super::session::describe;
 use crate::process::Kept;
 use crate::provider::{ProviderError, Report};
-
-const MAX_MESSAGE_BYTES: usize = 64 * 1024 * 1024;
 
 /// How long an agent has to save its session and exit, once its input is closed.
 const EXIT_PATIENCE: Duration = Duration::from_secs(1);
@@ -94,6 +93,8 @@ async fn converse(
             },
             on_receive_notification!(),
         )
+        // The library would keep any other, in case a handler for it came later.
+        .on_receive_notification(async |_: UntypedMessage, _| Ok(()), on_receive_notification!())
         .on_receive_request(
             async move |request: RequestPermissionRequest, responder, _| {
                 relay.on_permission(request, responder).await;
@@ -112,15 +113,14 @@ async fn converse(
 /// The library queues without bound whatever it can read, so a line is read only when the last has
 /// been handled. A full outbox then fills the pipe, and that stops the agent.
 fn messages(output: ChildStdout, relay: Arc<Relay>) -> impl Stream<Item = io::Result<String>> {
-    let lines = FramedRead::new(output, LinesCodec::new_with_max_length(MAX_MESSAGE_BYTES));
-    lines.filter_map(move |line| {
+    lines::read(output).filter_map(move |line| {
         let relay = relay.clone();
         async move {
             tokio::task::yield_now().await;
             relay.handled().await;
             // A wrapper may print a banner, which the library would answer with an error.
             let is_noise = line.as_ref().is_ok_and(|line| !line.trim_start().starts_with('{'));
-            (!is_noise).then(|| line.map_err(io::Error::other))
+            (!is_noise).then_some(line)
         }
     })
 }

@@ -10,6 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use agent_client_protocol::v1::schema::McpServerStdio;
+use futures::TryStreamExt;
 use holdover_protocol::catalog::Operation;
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation,
@@ -17,12 +18,15 @@ use rmcp::model::{
     ServerCapabilities, ServerConfig, Tool,
 };
 use rmcp::service::RequestContext;
+use rmcp::transport::async_rw::AsyncRwTransport;
 use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
+use tokio::io::AsyncWriteExt;
 use tokio::net::{UnixListener, UnixStream};
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
 use super::known::RESULT_SIZE;
+use super::lines;
 use super::relay::Relay;
 use crate::invocation::{self, BRIDGE};
 use crate::process::Kept;
@@ -32,6 +36,7 @@ use crate::provider::ProviderError;
 pub(super) const SERVER: &str = "holdover";
 
 const MAX_CONNECTIONS: usize = 64;
+const BUFFER_BYTES: usize = 64 * 1024;
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(15);
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
@@ -64,11 +69,23 @@ impl Door {
             while connections.try_join_next().is_some() {}
             let peer = stream.peer_cred().ok().and_then(|peer| peer.pid());
             if peer.is_some_and(|pid| agent.includes(pid)) && connections.len() < MAX_CONNECTIONS {
-                let tools = Tools(relay.clone());
-                connections
-                    .spawn(async move { tools.serve(stream).await.ok()?.waiting().await.ok() });
+                connections.spawn(attend(stream, Tools(relay.clone())));
             }
         }
+    }
+}
+
+/// Calls are abandoned as soon as their connection ends. The library would let them run on for some
+/// seconds, in which an outcome would go to nobody, and a repeat would pass for a new call.
+async fn attend(stream: UnixStream, tools: Tools) {
+    let (mut from_bridge, to_bridge) = stream.into_split();
+    let (requests, mut to_library) = tokio::io::simplex(BUFFER_BYTES);
+    // It drops a longer line, often without an answer. The bridge passes none.
+    let transport = AsyncRwTransport::new_server(requests, to_bridge)
+        .with_max_line_length(lines::MAX_MESSAGE_BYTES + 1);
+    tokio::select! {
+        _ = tokio::io::copy(&mut from_bridge, &mut to_library) => {}
+        _ = async { tools.serve(transport).await.ok()?.waiting().await.ok() } => {}
     }
 }
 
@@ -80,9 +97,15 @@ fn abstract_address(name: &str) -> String {
 pub async fn bridge(name: &str) -> io::Result<()> {
     let (mut from_runner, mut to_runner) =
         UnixStream::connect(abstract_address(name)).await?.into_split();
-    let (mut from_agent, mut to_agent) = (tokio::io::stdin(), tokio::io::stdout());
+    let (mut from_agent, mut to_agent) = (lines::read(tokio::io::stdin()), tokio::io::stdout());
+    let requests = async {
+        while let Some(line) = from_agent.try_next().await? {
+            to_runner.write_all((line + "\n").as_bytes()).await?;
+        }
+        Ok(())
+    };
     tokio::select! {
-        copied = tokio::io::copy(&mut from_agent, &mut to_runner) => copied.map(drop),
+        copied = requests => copied,
         copied = tokio::io::copy(&mut from_runner, &mut to_agent) => copied.map(drop),
     }
 }

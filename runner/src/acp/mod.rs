@@ -2,6 +2,7 @@
 
 mod connection;
 mod known;
+mod lines;
 pub mod mcp;
 mod relay;
 mod session;
@@ -68,7 +69,10 @@ impl Acp {
 
         let opening = Opening { descriptor: &descriptor, settings: &settings, skills, bridge };
         let setback = match opening.open(&connection.agent).await {
-            Ok(session) => {
+            Ok(mut session) => {
+                if descriptor.provider_session_id.is_some() && relay.has_history() {
+                    session.preamble = None;
+                }
                 relay.begin_session(&session, premises.session_dir);
                 let pid = process.pid().unwrap_or_default();
                 return Ok(Self { connection, session, relay, pid });

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use agent_client_protocol::v1::Responder;
@@ -40,9 +41,10 @@ pub struct Relay {
     reports: mpsc::WeakSender<Report>,
     /// Held while a message's reports wait for room.
     handling: tokio::sync::Mutex<()>,
-    /// `None` until the session is open, so the history that a load replays is not said again.
     session: Mutex<Option<(Option<Known>, Meter)>>,
+    /// `None` outside a turn, so the history that a load replays is not said again.
     turn: Mutex<Option<Turn>>,
+    replayed: AtomicBool,
 }
 
 struct Turn {
@@ -61,12 +63,17 @@ impl Relay {
         policy: Permissions,
         log: Log,
     ) -> Self {
-        let (handling, session, turn) = Default::default();
-        Self { tools, log, policy, reports: reports.downgrade(), handling, session, turn }
+        let (handling, session, turn, replayed) = Default::default();
+        Self { tools, log, policy, reports: reports.downgrade(), handling, session, turn, replayed }
     }
 
     pub fn begin_session(&self, session: &Session, dir: PathBuf) {
         *self.session.lock() = Some((session.known, Meter::open(dir, &session.id.0)));
+    }
+
+    /// Whether loading the session has shown it to hold any message.
+    pub fn has_history(&self) -> bool {
+        self.replayed.load(Ordering::Relaxed)
     }
 
     pub fn begin_turn(&self) {
@@ -91,7 +98,12 @@ impl Relay {
     pub async fn on_update(&self, update: SessionUpdate) {
         let (reports, announced) = {
             let mut turn = self.turn.lock();
-            let Some(turn) = turn.as_mut() else { return };
+            let Some(turn) = turn.as_mut() else {
+                use SessionUpdate::{AgentMessageChunk, UserMessageChunk};
+                let is_message = matches!(update, UserMessageChunk(_) | AgentMessageChunk(_));
+                self.replayed.fetch_or(is_message, Ordering::Relaxed);
+                return;
+            };
             let before = turn.updates.our_calls();
             let reports = match update {
                 SessionUpdate::UsageUpdate(usage) => {

@@ -97,7 +97,8 @@ impl Opening<'_> {
             };
         }
         let saved = self.descriptor.provider_session_id.clone().map(SessionId::from);
-        let preamble = instructions.filter(|_| saved.is_none());
+        // A saved session lacks it if its first prompt was lost. Only a load shows that.
+        let preamble = instructions.filter(|_| saved.is_none() || can.load_session);
         let (id, modes, options) = match saved {
             None => {
                 let reply = begin!(NewSessionRequest::new(cwd));

@@ -15,7 +15,7 @@ macro_rules! with_the_fake {
         )+}
     };
 }
-pub(super) use with_the_fake;
+pub(crate) use with_the_fake;
 
 pub async fn world() -> Option<World> {
     let node = peers::or_skip(which::which("node").ok(), "node")?;

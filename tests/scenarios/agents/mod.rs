@@ -1,7 +1,7 @@
 //! Agents that speak the Agent Client Protocol: real ones, and a fake for what they will not do on cue.
 
 mod calls;
-mod fake;
+pub mod fake;
 mod faults;
 mod permissions;
 mod prepare;
