@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use holdover_protocol::command::Command;
+use holdover_protocol::command::{Command, ToolResult};
 use holdover_protocol::credential::{Credential, Token};
 use holdover_protocol::event::{Questions, ToolCall, TurnEnd};
 use holdover_protocol::goal::Goal;
@@ -46,6 +46,9 @@ pub struct Core {
     pub ends_with_turn: bool,
     /// The Runner could not deliver something that the agent may still be waiting for.
     pub undelivered: Option<String>,
+    /// Under ACPX: the calls that the agent still waits for, and since when.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub awaited: Vec<(String, Timestamp)>,
     /// Calls whose results the agent is not known to have waited for.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub unheard: Vec<Unheard>,
@@ -166,6 +169,8 @@ pub enum Part {
         id: DecisionId,
         subject: Subject,
     },
+    /// A call's result that is not yet known to be in time.
+    Reply(ToolResult),
     Result(RunResult),
     /// A result that the next event will show to be the agent's or made up.
     Proposal(serde_json::Value),

@@ -2,6 +2,7 @@
 
 mod goals;
 mod journey;
+mod slow;
 
 use std::fs;
 

@@ -61,7 +61,7 @@ impl Machine {
         self.add_usage(total.zip(self.core.usage.unwrap_or_default(), u64::saturating_sub));
     }
 
-    fn patience(&self) -> Option<Duration> {
+    pub(super) fn patience(&self) -> Option<Duration> {
         self.spec.paperclip_provider()?.patience()
     }
 

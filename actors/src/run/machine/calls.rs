@@ -41,6 +41,7 @@ impl Machine {
             // The interrupt fails it at the Runner.
             return;
         }
+        self.owe_reply(&pending.call);
         if !is_storable(input) {
             return self
                 .answer_call(pending, ToolOutcome::error(format!("The input {UNSTORABLE}.")));
@@ -91,7 +92,7 @@ impl Machine {
         let ToolOutcome { result, is_error } = outcome.within(self.spec.limits().content_bytes);
         let ToolCall { call_id, operation_id, .. } = pending.call;
         let answer = ToolResult { call_id, operation_id, result, is_error };
-        self.command(CommandType::ToolResult, &answer);
+        self.reply(&answer);
         let (tool, result) = (answer.operation_id, answer.result);
         self.log(Mark::ToolResult { call: pending.id, tool, result, is_error });
     }
@@ -229,6 +230,7 @@ impl Machine {
     /// Nothing that the agent has asked for and not got will begin any more.
     pub(super) fn withdraw_requests(&mut self) {
         self.parts.remove(is_request);
+        self.core.awaited.clear();
         if !std::mem::take(&mut self.pending.calls).is_empty() {
             self.effects.push(Effect::CancelCalls);
         }

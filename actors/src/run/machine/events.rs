@@ -50,7 +50,10 @@ impl Machine {
             Body::Usage(report) if self.spec.is_bridged() => self.on_turn_usage(report),
             Body::Usage(report) => self.on_usage(report),
             Body::Goal(report) => self.on_goal(report.goal),
-            Body::Other => self.log_event(event),
+            Body::Other => {
+                self.log_event(event);
+                self.note_timeout(event);
+            }
             body if self.core.phase == Phase::Turn => self.on_turn_event(body),
             Body::TurnStarted => self.on_stray_turn(),
             _ => {}

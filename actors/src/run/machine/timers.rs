@@ -33,6 +33,8 @@ pub(super) enum Timer {
     Stop,
     Duration,
     Undelivered,
+    /// Replies that were kept back from a Runner that had just returned may go.
+    CatchUp,
     Idle,
     /// The Runner has not confirmed its suspension.
     Dismissal,
@@ -88,6 +90,7 @@ impl Machine {
         self.timers
             .set(Timer::Duration, limit.map(|limit| replay.map_or(limit, |by| by.max(limit))));
         self.timers.set(Timer::Idle, idle);
+        self.timers.set(Timer::CatchUp, self.catching_up_until());
 
         let starting = match phase {
             Phase::Starting | Phase::Settling | Phase::Quiescing | Phase::Attaching { .. } => true,

@@ -1,5 +1,6 @@
 mod bench;
 mod follow_up;
+mod goal;
 mod remote;
 
 use holdover_protocol::command::CommandType;
@@ -104,6 +105,16 @@ fn a_stop_found_at_takeover_outranks_a_pending_call_and_a_normal_ending() {
     bench.event("turn.completed", json!({}));
     bench.event("run.terminal", json!({}));
     assert_eq!(bench.stored.status, Status::Stopped);
+}
+
+#[test]
+fn a_command_that_is_withdrawn_before_its_commit_is_not_sent() {
+    let mut bench = Bench::in_turn("", STREAMING);
+    let steer = (1, Control::Steer { text: "left".into() });
+    let news = News { controls: vec![steer], ..News::default() };
+    bench.machine.handle(Input::News(news), bench.now);
+    bench.input(Input::News(bench.stop(true)));
+    assert_eq!((bench.stored.status, bench.command_kinds()), (Status::Stopped, vec![]));
 }
 
 #[test]
