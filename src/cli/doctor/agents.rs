@@ -10,10 +10,11 @@ use tokio::time::{Instant, sleep};
 use super::Doctor;
 use super::report::{Report, Verdict};
 use crate::cli::client::{ApiError, Client};
-use crate::cli::output::{items, text};
+use crate::cli::output::{brief, items, text};
 use crate::cli::remote::inspect::outcome;
 
 const PROMPT: &str = "This is a check that you can be reached. Reply with OK, and use no tool.";
+const LOGIN: &str = "Is it logged in, and can it reach its model?";
 const AT_ONCE: usize = 4;
 const POLL: Duration = Duration::from_millis(200);
 
@@ -71,18 +72,30 @@ async fn trial(doctor: &Doctor, client: &Client, agent: &str) -> Result<Verdict,
     let reason = run["stop"]["reason"].as_str().unwrap_or_default();
     let (kind, remedy) = (text(&run["waiting_on"]["kind"]), text(&run["waiting_on"]["remedy"]));
     let problem = match run["status"].as_str() {
+        Some("succeeded") => return answer(client, &id, took).await,
         // One that asks for something has heard from its model too.
-        status
-            if matches!(status, Some("succeeded" | "waiting"))
-                || reason.contains("max_tool_calls") =>
-        {
-            return Ok(Verdict::Ok(format!("it started, and answered in {took:.1?}")));
+        status if status == Some("waiting") || reason.contains("max_tool_calls") => {
+            return Ok(Verdict::Ok(format!("it started, and asked for a tool in {took:.1?}")));
+        }
+        _ if run["error"]["code"] == "turn_failed" => {
+            format!("it started, but its turn failed. {LOGIN} {}", text(&run["error"]["message"]))
+        }
+        _ if kind == "agent" || reason.contains("max_duration") => {
+            format!("it started, but gave no answer within {limit}. {LOGIN}")
         }
         Some("failed" | "stopping" | "stopped") => outcome(&run),
-        _ if kind == "agent" => format!("it started, but gave no answer within {limit}"),
         _ => format!("its run was left waiting on {kind}. {remedy}"),
     };
     Ok(Verdict::Failed(format!("{problem} (see `holdover logs {id}`)")))
+}
+
+/// It is quoted, because an agent may give its own complaint as an answer.
+async fn answer(client: &Client, run: &str, took: Duration) -> Result<Verdict, ApiError> {
+    let transcript = client.get(&["v1", "runs", run, "transcript"]).send().await?;
+    Ok(match items(&transcript["messages"]).iter().rfind(|message| message["role"] == "agent") {
+        Some(last) => Verdict::Ok(format!("it answered in {took:.1?}: {}", brief(&last["text"]))),
+        None => Verdict::Warning(format!("it started, but said nothing. {LOGIN}")),
+    })
 }
 
 fn is_under_way(run: &Value) -> bool {

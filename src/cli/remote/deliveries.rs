@@ -1,6 +1,6 @@
 //! Webhooks that have not been delivered yet.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::{Args, Subcommand};
 use reqwest::Method;
 use serde_json::{Value, json};
@@ -24,12 +24,11 @@ const COLUMNS: &[Column] = &[
 ];
 
 #[derive(Args)]
-#[command(args_conflicts_with_subcommands = true)]
 pub struct Deliveries {
     #[command(subcommand)]
     verb: Option<Verb>,
     /// Only this webhook's
-    #[arg(long)]
+    #[arg(long, global = true)]
     webhook: Option<String>,
     #[command(flatten)]
     paging: Paging,
@@ -38,15 +37,9 @@ pub struct Deliveries {
 #[derive(Subcommand)]
 enum Verb {
     /// Try them again now, also those that were given up
-    Retry {
-        /// Only this webhook's
-        webhook: Option<String>,
-    },
-    /// Drop a webhook's deliveries for good
-    Discard {
-        /// The webhook's name
-        webhook: String,
-    },
+    Retry,
+    /// Drop those of --webhook for good
+    Discard,
 }
 
 impl Action for Deliveries {
@@ -57,11 +50,12 @@ impl Action for Deliveries {
                 let reply = self.paging.fetch(api, DELIVERIES, &filter, "deliveries").await?;
                 return api.list(&reply, "deliveries", COLUMNS);
             }
-            Some(Verb::Retry { webhook }) => {
+            Some(Verb::Retry) => {
                 let request = api.client.post(&[DELIVERIES, &["retry"]].concat());
-                (request.body(&json!({ "webhook": webhook })), "to be tried again")
+                (request.body(&json!({ "webhook": self.webhook })), "to be tried again")
             }
-            Some(Verb::Discard { webhook }) => {
+            Some(Verb::Discard) => {
+                let webhook = self.webhook.context("say whose to discard, with --webhook")?;
                 let request = api.client.request(Method::DELETE, DELIVERIES);
                 (request.query(&[("webhook", webhook)]), "discarded")
             }

@@ -107,6 +107,10 @@ impl Flaw {
 
 /// Any white space may lie between and within the events, as `jq` and editors leave it.
 fn check(content: &str) -> Result<Summary, Flaw> {
+    if content.trim_start().starts_with('[') {
+        let problem = "this is a JSON array, not JSON Lines. `jq -c '.[]'` converts it".into();
+        return Err(Flaw { line: 1, problem });
+    }
     let mut events = Deserializer::from_str(content).into_iter::<Event>();
     let mut tally = Tally::default();
     while let Some(event) = events.next() {

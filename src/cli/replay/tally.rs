@@ -45,7 +45,10 @@ impl Tally {
         if !self.summary.run.is_null() {
             return Err("an event follows the last of the run. A file holds one run".into());
         }
-        let field = |key: &str| data[key].as_str().ok_or_else(|| format!("the event has no {key}"));
+        let lacks =
+            |key: &str, kind: &str| format!("the event's {key} is missing, or is not {kind}");
+        let field = |key: &str| data[key].as_str().ok_or_else(|| lacks(key, "a string"));
+        let count = |key: &str| data[key].as_u64().ok_or_else(|| lacks(key, "an integer"));
         let Cursor(position) = &mut self.cursor;
         match name.as_str() {
             "text" => position.text += field("text")?.len() as i64,
@@ -74,7 +77,7 @@ impl Tally {
                 return self.end(name == "end", data);
             }
             "text" => {
-                self.messages.insert(data["message"].as_u64().ok_or("the event has no message")?);
+                self.messages.insert(count("message")?);
             }
             "tool_call" => {
                 self.open.insert(field("call")?.into());
@@ -101,8 +104,7 @@ impl Tally {
             }
             "usage" => {
                 for (sum, key) in self.tokens.iter_mut().zip(TOKENS) {
-                    let count = data[key].as_u64().ok_or_else(|| format!("the event has no {key}"));
-                    *sum = sum.saturating_add(count?);
+                    *sum = sum.saturating_add(count(key)?);
                 }
             }
             _ => {}

@@ -184,11 +184,11 @@ async fn undelivered_webhooks_are_listed_retried_and_discarded() {
     until("a delivery to fail", has_failed).await;
     assert_contains(&shell.run(&["deliveries"]).await.ok(), &[&id, " app "]);
     assert_eq!(
-        shell.run(&["deliveries", "retry", "other", "--json"]).await.json()["deliveries"],
+        shell.run(&["deliveries", "retry", "--webhook", "other", "--json"]).await.json()["deliveries"],
         0
     );
     assert_eq!(
-        shell.run(&["deliveries", "discard", "app"]).await.ok(),
+        shell.run(&["deliveries", "discard", "--webhook", "app"]).await.ok(),
         "Deliveries discarded: 1.\n"
     );
     assert_eq!(shell.run(&["deliveries"]).await.ok(), "");

@@ -64,6 +64,7 @@ async fn an_export_is_replayed_however_it_was_saved_and_damage_is_found() {
         (export[..export.len() - 9].into(), last, "cut short"),
         (export.repeat(2), last + 1, "one run"),
         ("Hello\n".into(), 0, "not an event"),
+        (format!("[{}]", lines.join(",")), 0, "a JSON array"),
         (String::new(), 0, "no events"),
     ] {
         let place = format!("run.jsonl, line {}:", line + 1);
