@@ -8,6 +8,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until, timeout};
 
 use crate::backoff::Backoff;
+use crate::ownership::Term;
 
 /// After this the lock connection counts as broken, and is opened again.
 const STATEMENT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -15,15 +16,13 @@ const START_TIMEOUT: Duration = Duration::from_secs(4);
 
 #[derive(Debug, Clone, Copy, Default)]
 struct State {
-    holders: usize,
-    /// Counted from before the renewing statement was sent, so it passes before the database's.
-    valid_until: Option<Instant>,
+    term: Term,
     connected_at: Option<Instant>,
 }
 
 impl State {
     fn is_live(&self) -> bool {
-        self.valid_until.is_some_and(|until| Instant::now() < until)
+        self.term.is_live(Instant::now())
     }
 }
 
@@ -40,8 +39,8 @@ struct Holder(Lease);
 impl Drop for Holder {
     fn drop(&mut self) {
         self.0.0.send_if_modified(|state| {
-            state.holders -= 1;
-            state.holders == 0
+            state.term.holders -= 1;
+            state.term.holders == 0
         });
     }
 }
@@ -50,8 +49,8 @@ impl Lease {
     /// Starts the lease if the server was idle. Nothing may be claimed or admitted without this.
     pub async fn busy(&self) -> Result<Busy, StorageError> {
         self.0.send_if_modified(|state| {
-            state.holders += 1;
-            state.holders == 1
+            state.term.holders += 1;
+            state.term.holders == 1
         });
         let busy = Busy(Arc::new(Holder(self.clone())));
         let mut state = self.0.subscribe();
@@ -74,7 +73,7 @@ impl Lease {
     async fn expired(&self) {
         let mut state = self.0.subscribe();
         loop {
-            let until = state.borrow_and_update().valid_until;
+            let until = state.borrow_and_update().term.valid_until;
             tokio::select! {
                 biased;
                 Some(()) = at(until) => return,
@@ -160,30 +159,28 @@ impl<F: Fn(LeaseEvent) + Clone + Send + 'static> Keeper<F> {
         let mut watched = self.lease.0.subscribe();
         let mut backoff = Backoff::millis(25, 400);
         loop {
-            let State { holders, valid_until, .. } = *watched.borrow_and_update();
-            let due = valid_until.map(|until| until - self.duration * 2 / 3);
-            let steady = (holders > 0) == valid_until.is_some();
-            if in_step && steady && due.is_none_or(|due| Instant::now() < due) {
+            let term = watched.borrow_and_update().term;
+            if in_step && !term.has_news(self.duration, Instant::now()) {
                 tokio::select! {
                     () = session.closed() => return Break::Connection,
-                    Some(()) = at(due) => {}
+                    Some(()) = at(term.renewal_due(self.duration)) => {}
                     _ = watched.changed() => {}
                 }
                 continue;
             }
             match timeout(STATEMENT_TIMEOUT, self.tell_database(session)).await {
                 Ok(Ok(Some(owned))) => {
-                    in_step = true;
+                    in_step = watched.borrow().term.is_in_step(owned > 0);
                     (self.tell)(LeaseEvent::Owns(owned));
                 }
                 Ok(Ok(None)) => return Break::MarkedDead,
                 Err(_) => return Break::Connection,
-                Ok(Err(_)) => {
-                    in_step = false;
-                    tokio::select! {
-                        () = session.closed() => return Break::Connection,
-                        () = backoff.wait() => {}
-                    }
+                Ok(Err(_)) => in_step = false,
+            }
+            if !in_step {
+                tokio::select! {
+                    () = session.closed() => return Break::Connection,
+                    () = backoff.wait() => {}
                 }
             }
         }
@@ -191,21 +188,13 @@ impl<F: Fn(LeaseEvent) + Clone + Send + 'static> Keeper<F> {
 
     async fn tell_database(&self, session: &LockSession) -> Result<Option<i64>, StorageError> {
         // In one step with the check, so that nobody starts work on a lease that is being let go.
-        let resting = self.lease.0.send_if_modified(|state| {
-            state.valid_until.take_if(|_| state.holders == 0);
-            state.holders == 0
-        });
-        if resting {
+        if self.lease.0.send_if_modified(|state| state.term.rest()) {
             return session.rest().await;
         }
         let sent = Instant::now();
         let owned = session.renew(&self.address, self.duration).await?;
-        // A late reply cannot undo the passing of the deadline.
         self.lease.0.send_if_modified(|state| {
-            let in_time = owned.is_some() && (state.valid_until.is_none() || state.is_live());
-            state.valid_until =
-                if in_time { Some(sent + self.duration) } else { state.valid_until };
-            in_time
+            owned.is_some() && state.term.renewed(sent, self.duration, Instant::now())
         });
         Ok(owned)
     }
@@ -218,7 +207,9 @@ impl<F: Fn(LeaseEvent) + Clone + Send + 'static> Keeper<F> {
 /// However the keeper ends, nothing more may be done under its lease.
 impl<F> Drop for Keeper<F> {
     fn drop(&mut self) {
-        self.lease.0.send_modify(|state| (state.valid_until, state.connected_at) = (None, None));
+        self.lease
+            .0
+            .send_modify(|state| (state.term.valid_until, state.connected_at) = (None, None));
     }
 }
 

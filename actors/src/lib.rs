@@ -27,6 +27,7 @@ mod json;
 mod lease;
 pub mod log;
 pub mod metrics;
+mod ownership;
 mod peer;
 pub mod readiness;
 mod registry;
@@ -34,6 +35,8 @@ mod requests;
 pub mod retention;
 pub mod run;
 mod signing;
+#[cfg(test)]
+mod simulation;
 pub mod tools;
 mod webhooks;
 pub mod write_path;

@@ -1,6 +1,7 @@
+use jiff::Timestamp;
 use postgres_types::{FromSql, ToSql};
 use serde::{Deserialize, Serialize};
-use uuid::Uuid;
+use uuid::{Builder, Uuid};
 
 macro_rules! id {
     ($(#[$doc:meta])* $name:ident, $generate:path) => {
@@ -54,6 +55,20 @@ id!(
     /// One boot of a server. A server that loses its lease returns under a new one.
     ServerId, Uuid::new_v4
 );
+
+impl CallId {
+    pub fn from_random(bytes: [u8; 16]) -> Self {
+        Self(Builder::from_random_bytes(bytes).into_uuid())
+    }
+}
+
+impl DecisionId {
+    /// Sorts by `time`, and within a millisecond by `rest`.
+    pub fn at(time: Timestamp, rest: [u8; 10]) -> Self {
+        let millis = time.as_millisecond().unsigned_abs();
+        Self(Builder::from_unix_timestamp_millis(millis, &rest).into_uuid())
+    }
+}
 
 impl ServerId {
     pub(crate) fn lock_key(self) -> i64 {

@@ -100,10 +100,13 @@ impl LockSession {
     }
 
     /// Says that this server has no work and will stop renewing. Answers as [`Self::renew`] does.
+    ///
+    /// Peers do not watch an idle server. So one that owns a run unawares, from a claim whose reply
+    /// was lost, stays busy, and has to ask again.
     pub async fn rest(&self) -> Result<Option<i64>, StorageError> {
-        let sql = "UPDATE servers SET busy = false WHERE id = $1 \
-                   RETURNING (SELECT count(*) FROM heads WHERE owner = $1), \
-                       pg_notify(current_schema(), $2)";
+        let sql = "UPDATE servers SET busy = busy AND owned > 0 \
+                   FROM (SELECT count(*) AS owned FROM heads WHERE owner = $1) runs WHERE id = $1 \
+                   RETURNING owned, CASE WHEN NOT busy THEN pg_notify(current_schema(), $2) END";
         let notice = Notice::Idle { server: self.server }.payload();
         let row = self.client.query_opt(sql, &[&self.server, &notice]).await?;
         Ok(row.map(|row| row.try_get(0)).transpose()?)

@@ -13,14 +13,8 @@ use super::Registry;
 use crate::backoff::Backoff;
 use crate::boot::Boot;
 use crate::hold::{HoldCode, Reason};
+use crate::ownership::{LOCKS_SETTLE, Share, Standing, share, standing};
 
-/// A restart of Postgres frees every lock, and live peers need this long to take theirs again.
-const LOCKS_SETTLE: Duration = Duration::from_secs(5);
-/// How long a run is left for the server that its Runner dials.
-const DIAL_WINDOW: Duration = Duration::from_secs(2);
-/// Lets peers take their shares before the next is worked out.
-const SHARE_INTERVAL: Duration = Duration::from_millis(50);
-const MAX_CLAIM: usize = 500;
 const FIRST_BACKOFF: Backoff = Backoff::millis(10, 1000);
 
 #[derive(Default)]
@@ -64,23 +58,6 @@ struct Findings {
     unowned_since: Option<Instant>,
     wants_room: bool,
     audit_again: bool,
-}
-
-#[derive(Debug, PartialEq, Eq)]
-enum Standing {
-    Live,
-    Dead,
-    /// Its lock is free, but that may be Postgres's doing.
-    Doubtful,
-}
-
-fn standing(peer: &Peer, locks_settled: bool, second_sign: bool) -> Standing {
-    match (peer.holds_lock, peer.lease_left) {
-        (_, Some(Duration::ZERO)) => Standing::Dead,
-        (true, _) => Standing::Live,
-        (false, _) if locks_settled || second_sign => Standing::Dead,
-        (false, _) => Standing::Doubtful,
-    }
 }
 
 impl Registry {
@@ -233,51 +210,19 @@ impl Pass {
             return Ok(());
         }
         let since = *found.unowned_since.insert(self.unowned_since.unwrap_or_else(Instant::now));
-        let others = found.peers.iter().filter(|peer| peer.ready && peer.holds_lock).count();
-        let mut wait = DIAL_WINDOW.saturating_sub(since.elapsed());
-        if others == 0 || wait.is_zero() {
+        let Share { runs, wait } = share(unowned, &found.peers, since.elapsed());
+        if runs > 0 {
             let Some(claiming) = boot.begin_claiming().await? else {
                 found.wants_room = true;
                 return Ok(());
             };
-            let share = unowned.div_ceil(others + 1).min(MAX_CLAIM).min(boot.room());
+            let share = runs.min(boot.room());
             if boot.drive(&claiming.busy, store.claim_some(boot.id, share as i64)).await? == 0 {
                 found.stuck = true;
                 return Ok(());
             }
-            wait = if others == 0 { Duration::ZERO } else { SHARE_INTERVAL };
         }
         found.wait = Some(found.wait.map_or(wait, |other| other.min(wait)));
         Ok(())
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn peer(holds_lock: bool, lease_left: Option<u64>) -> Peer {
-        let lease_left = lease_left.map(Duration::from_secs);
-        Peer {
-            id: ServerId::generate(),
-            address: String::new(),
-            ready: true,
-            holds_lock,
-            lease_left,
-        }
-    }
-
-    #[test]
-    fn a_live_lease_is_respected_whatever_the_signs() {
-        assert_eq!(standing(&peer(true, Some(9)), true, true), Standing::Live);
-        assert_eq!(standing(&peer(true, None), true, true), Standing::Live);
-        assert_eq!(standing(&peer(true, Some(0)), false, false), Standing::Dead);
-    }
-
-    #[test]
-    fn a_free_lock_just_after_connecting_needs_a_second_sign() {
-        assert_eq!(standing(&peer(false, Some(9)), false, false), Standing::Doubtful);
-        assert_eq!(standing(&peer(false, Some(9)), false, true), Standing::Dead);
-        assert_eq!(standing(&peer(false, Some(9)), true, false), Standing::Dead);
     }
 }

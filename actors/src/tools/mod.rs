@@ -4,7 +4,7 @@ mod call;
 mod endpoint;
 mod flight;
 mod function;
-mod plan;
+pub(crate) mod plan;
 
 use holdover_config::Tool;
 use holdover_protocol::Limits;

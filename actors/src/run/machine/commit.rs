@@ -7,6 +7,7 @@ use std::mem::take;
 use std::sync::Arc;
 
 use holdover_protocol::controller::MAX_UNACKNOWLEDGED_BYTES;
+use holdover_protocol::message::ToRunner;
 use holdover_storage::{Counts, Cursors, DecisionId, Status, Summary};
 
 use super::{Effect, Machine, Restored};
@@ -28,6 +29,7 @@ pub struct Writes {
     pub view: Option<(Status, Summary, Option<Outcome>)>,
     pub receipts: Vec<(i64, Counts)>,
     pub decisions: Vec<(DecisionId, Request)>,
+    pub withdrawn: Vec<DecisionId>,
     pub release: bool,
 }
 
@@ -37,6 +39,7 @@ pub(super) struct Staged {
     pub log: Vec<Entry>,
     pub receipts: Vec<(i64, Counts)>,
     pub decisions: Vec<(DecisionId, Request)>,
+    pub withdrawn: Vec<DecisionId>,
     /// Something in `log` must not be shown or acknowledged before it is committed.
     pub urgent: bool,
     /// Of the events received since the last commit began.
@@ -92,6 +95,14 @@ impl Machine {
         queue.append(&mut self.effects);
     }
 
+    /// One that no commit has taken yet will never be stored, so it must not be sent either.
+    pub(super) fn withdraw_commands(&mut self) {
+        self.parts.remove(|part| matches!(part, Part::Command(_)));
+        for waiting in [&mut self.effects, &mut self.gate.behind_next] {
+            waiting.retain(|effect| !matches!(effect, Effect::Send(_, ToRunner::Command(_))));
+        }
+    }
+
     fn stage_entries(&mut self) {
         if self.entries.is_empty() {
             return;
@@ -132,7 +143,7 @@ impl Machine {
         let (core, messages) = (self.core.clone(), self.messages.clone());
         let state = State { core, messages, parts, last_part };
         let (added_parts, removed_parts) = self.parts.take_changes();
-        let Staged { log, receipts, decisions, .. } = take(&mut self.staged);
+        let Staged { log, receipts, decisions, withdrawn, .. } = take(&mut self.staged);
         let just_finished = self.core.finished != self.written.state.core.finished;
         let outcome = just_finished.then(|| self.outcome());
         let view = self.view_changed() || just_finished;
@@ -149,6 +160,7 @@ impl Machine {
             log,
             receipts,
             decisions,
+            withdrawn,
             release: self.pending.releasing,
         };
         let (cursors, status, summary) = (self.cursors, self.status, self.summary.clone());

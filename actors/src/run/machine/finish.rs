@@ -12,7 +12,7 @@ use serde_json::json;
 use super::{Effect, Machine};
 use crate::run::later;
 use crate::run::result::{Failure, FailureCode, Outcome};
-use crate::run::state::{Part, Phase};
+use crate::run::state::Phase;
 
 /// How long a Runner that has confirmed its suspension gets to exit by itself.
 const EXIT_PATIENCE: Duration = Duration::from_secs(5);
@@ -70,7 +70,7 @@ impl Machine {
     pub(super) fn retire(&mut self, forced: bool) {
         if forced {
             // Whatever the Runner has not done yet, it must not do.
-            self.parts.remove(|part| matches!(part, Part::Command(_)));
+            self.withdraw_commands();
         }
         self.core.phase = Phase::Retiring { forced };
     }

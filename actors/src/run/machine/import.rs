@@ -179,7 +179,7 @@ impl Machine {
         let unreadable = |_| Refusal::Binding("a tool's result cannot be read");
         let ToolResult { result, is_error, .. } =
             ToolResult::deserialize(&answer.command.payload).map_err(unreadable)?;
-        let (id, ToolCall { operation_id: tool, input, .. }) = (CallId::generate(), call);
+        let (id, ToolCall { operation_id: tool, input, .. }) = (self.entropy.call(), call);
         if !result::is_finish_tool(&tool) {
             self.core.tool_calls += 1;
         } else if let Ok(accepted) = result::accept(&tool, &input, &[])
@@ -205,10 +205,10 @@ impl Machine {
             self.on_tool_call(call);
             return Ok(None);
         }
-        let id = CallId::generate();
+        let id = self.entropy.call();
         self.log(Mark::ToolCall { call: id, tool: tool.clone(), input: call.input.clone() });
         self.core.tool_calls += 1;
-        self.parts.add(Part::Call(PendingCall { id, call, since: self.now }));
+        self.parts.add(Part::Call(PendingCall { id, call, since: self.now, abandoned: false }));
         Ok(Some((id, tool)))
     }
 }

@@ -5,7 +5,6 @@ use std::time::Duration;
 use holdover_config::environment::{Environment, Kind};
 use holdover_protocol::CONNECT_PATH;
 use holdover_protocol::command::CommandType;
-use holdover_protocol::credential::{Token, nonce};
 use holdover_protocol::endpoint::Endpoint;
 use holdover_storage::{RELEASE, RunId};
 use serde_json::json;
@@ -16,7 +15,7 @@ use super::{Effect, Machine};
 use crate::environment::{Launch, Place};
 use crate::hold::{Action, HoldCode, Reason};
 use crate::run::result::{Failure, FailureCode};
-use crate::run::state::{Messages, Part, Phase, RunnerRecord};
+use crate::run::state::{Messages, Phase, RunnerRecord};
 
 const MAX_LAUNCHES: u32 = 5;
 
@@ -42,10 +41,10 @@ impl Machine {
             process_fingerprint: self.spec.process_fingerprint(),
             version: RELEASE.into(),
             // A Runner only repeats this, so it names the launch, not the binary.
-            digest: format!("sha256:{}", nonce()),
+            digest: format!("sha256:{}", self.entropy.secret()),
             grace: self.here.timing.reconnect_grace,
             has_ca_bundle: self.dials_securely() && self.here.network.ca_bundle.is_some(),
-            ticket: Some(Token::generate()),
+            ticket: Some(self.entropy.secret().into()),
             lease: None,
             arriving: None,
             agent_pid: None,
@@ -62,7 +61,7 @@ impl Machine {
         (self.pending.snapshots, self.pending.quiet_snapshots) = (0, 0);
         self.messages = Messages::default();
         self.timers.set(Timer::Start, None);
-        self.parts.remove(|part| matches!(part, Part::Command(_)));
+        self.withdraw_commands();
 
         self.command(CommandType::RunPrepare, &prepare);
         self.command(CommandType::SessionOpen, &json!({}));

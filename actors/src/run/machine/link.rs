@@ -59,7 +59,7 @@ impl Machine {
         let Some(runner) = &mut self.core.runner else { return };
         runner.away_since = None;
 
-        let token = proven.lease_id.is_none().then(Token::generate);
+        let token = proven.lease_id.is_none().then(|| Token::from(self.entropy.secret()));
         let lease = runner.lease.insert(match &token {
             None => proven.clone(),
             Some(token) => Grant {

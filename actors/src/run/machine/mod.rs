@@ -7,10 +7,12 @@
 //! Handlers record facts. `advance` then does whatever the facts call for and is not already under
 //! way, so a new owner recovers by the same code that the first owner ran.
 
+mod acpx;
 mod bridge;
 mod calls;
 mod commit;
 mod controls;
+mod entropy;
 mod events;
 mod finish;
 mod goal;
@@ -39,6 +41,7 @@ use url::Url;
 
 pub use self::commit::Writes;
 use self::commit::{Gate, Staged, Written};
+use self::entropy::Entropy;
 pub use self::io::{CallEvent, Effect, Input, LinkId, News, Successor};
 use self::link::Link;
 use self::parts::Parts;
@@ -79,6 +82,7 @@ pub struct Machine {
     spec: Arc<Spec>,
     here: Arc<Surroundings>,
     now: Timestamp,
+    entropy: Entropy,
 
     core: Core,
     messages: Messages,
@@ -140,6 +144,17 @@ struct Pending {
 impl Machine {
     /// The first commit, which logs the claim, is due at once.
     pub fn restore(from: Restored, news: News, here: Arc<Surroundings>, now: Timestamp) -> Self {
+        Self::seeded(from, news, here, now, rand::random())
+    }
+
+    /// Tickets and tokens come of `seed`, so outside a simulation it must be random.
+    pub(crate) fn seeded(
+        from: Restored,
+        news: News,
+        here: Arc<Surroundings>,
+        now: Timestamp,
+        seed: [u8; 32],
+    ) -> Self {
         let mut machine = Self {
             written: Written::of(&from),
             fence: from.fence,
@@ -147,6 +162,7 @@ impl Machine {
             spec: from.spec,
             here,
             now,
+            entropy: Entropy::new(seed),
             core: from.state.core,
             messages: from.state.messages,
             parts: Parts::new(from.parts, from.state.last_part),
@@ -200,7 +216,10 @@ impl Machine {
             match before {
                 Phase::Queued => self.find_source(),
                 Phase::Ready | Phase::Starting | Phase::Settling | Phase::Opened => self.start(),
-                Phase::Turn => self.drive_calls(),
+                Phase::Turn => {
+                    self.send_replies();
+                    self.drive_calls();
+                }
                 Phase::Idle { .. } => self.await_follow_up(),
                 Phase::Quiescing => self.hand_over(),
                 Phase::Attaching { .. } => {}
@@ -228,6 +247,7 @@ impl Machine {
                 Timer::Stop => self.on_stop_overdue(),
                 Timer::Duration => self.stop_for_budget("max_duration"),
                 Timer::Undelivered => self.on_undelivered(),
+                Timer::CatchUp => self.send_replies(),
                 Timer::Idle => self.retire(false),
                 Timer::Dismissal => self.retire(true),
             }

@@ -1,0 +1,107 @@
+//! What a schedule's runs are to do, drawn from its seed.
+
+use std::rc::Rc;
+use std::sync::{Arc, LazyLock};
+
+use holdover_config::{Config, Lifecycle, Name};
+use holdover_protocol::catalog::FINISH_TOOL;
+use holdover_storage::{RunId, SessionId};
+use serde_json::Value;
+
+use super::executor::{between, chance, pick, some_of};
+use super::{SECOND, World};
+use crate::run::Spec;
+
+const TOOLS: [&str; 5] = ["pay", "ship", "refund", "note", "look"];
+
+pub static CONFIG: LazyLock<Config> = LazyLock::new(|| {
+    let file = "
+        environments.local.state_dir = '/runners'
+        environments.ssh = { destination = 'host', state_dir = '/runners' }
+        [tools]
+        pay = { url = 'http://tools/', timeout = '5s' }
+        ship = { url = 'http://tools/', timeout = '5s', receipt_url = 'http://tools/receipts' }
+        refund = { url = 'http://tools/', timeout = '5s', approval = true }
+        note = { url = 'http://tools/', timeout = '5s', effect = 'idempotent' }
+        look = { url = 'http://tools/', timeout = '5s', effect = 'read' }
+        [agents]
+        near = { scripted = true, tools = ['pay', 'ship', 'refund', 'note', 'look'], environment = 'local' }
+        far = { scripted = true, tools = ['pay', 'ship', 'refund', 'note', 'look'], environment = 'ssh' }
+    ";
+    Config::parse(file, "/holdover.toml".as_ref(), &|_| None).unwrap()
+});
+
+#[derive(Debug, PartialEq)]
+pub enum Step {
+    Word(String),
+    EndMessage,
+    /// `name` is unique in the schedule.
+    Call {
+        tool: &'static str,
+        name: String,
+    },
+    /// Waits for the results of all calls so far.
+    Await,
+    Use(u64),
+    /// Only a Stop ends the turn.
+    Hang,
+}
+
+pub struct Plan {
+    pub run: RunId,
+    pub session: SessionId,
+    pub spec: Arc<Spec>,
+    pub script: Vec<Step>,
+}
+
+/// The settings that a task's runs share.
+pub fn task(name: &str) -> Spec {
+    let (agent_name, agent) = pick(&Vec::from_iter(&CONFIG.agents));
+    let mut agent = agent.clone();
+    agent.lifecycle = if chance(0.6) { Lifecycle::Warm } else { Lifecycle::PerTurn };
+    agent.idle_timeout = SECOND + some_of(20 * SECOND);
+    agent.keep_deltas = chance(0.75);
+    agent.budget.max_tool_calls = chance(0.1).then_some(1);
+    let task = Name::try_from(name.to_owned()).unwrap();
+    Spec {
+        company: task.clone(),
+        task,
+        agent_name: agent_name.clone(),
+        budget: agent.budget,
+        agent,
+        prompt: String::new(),
+        criteria: Vec::new(),
+        metadata: Value::Null,
+    }
+}
+
+impl Plan {
+    pub fn new(world: &World, session: SessionId, task: &Spec) -> Rc<Self> {
+        let call = |tool| Step::Call { tool, name: format!("call-{}", world.next_number()) };
+        let mut script = Vec::new();
+        for _ in 0..between(1..6) {
+            match between(0..10) {
+                0..3 => {
+                    let word = |_| Step::Word(format!("wörd{} ", world.next_number()));
+                    script.extend((0..between(1..8)).map(word).chain([Step::EndMessage]));
+                }
+                3..6 => script.extend([call(pick(&TOOLS)), Step::Await]),
+                6 => script.push(call(pick(&TOOLS))),
+                7 => script.push(Step::Use(between(1..1000) as u64)),
+                _ => script.extend([call(FINISH_TOOL), Step::Await]),
+            }
+        }
+        script.extend(chance(0.1).then_some(Step::Hang));
+        let run: RunId = world.new_id();
+        let spec = Spec { prompt: format!("prompt of {run}"), ..task.clone() };
+        Rc::new(Self { run, session, spec: Arc::new(spec), script })
+    }
+
+    /// Each call's tool and name.
+    pub fn calls(&self) -> impl Iterator<Item = (&'static str, &str)> {
+        self.script.iter().filter_map(|step| match step {
+            Step::Call { tool, name } => Some((*tool, name.as_str())),
+            _ => None,
+        })
+    }
+}

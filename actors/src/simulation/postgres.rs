@@ -1,0 +1,149 @@
+//! The way to the store: statements that are late or lose their replies, sessions and notices.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::time::Duration;
+
+use holdover_storage::{Notice, ServerId};
+
+use super::executor::{now, sleep, some_of, timeout};
+use super::network::{Pipe, Route};
+use super::server::Server;
+use super::store::Store;
+use super::witness::Witness;
+use super::{SECOND, World};
+use crate::backoff::Backoff;
+
+const STATEMENT_TIMEOUT: Duration = Duration::from_secs(5);
+
+#[derive(Default)]
+pub struct Postgres {
+    pub statements: Cell<u64>,
+    down_until: Cell<Duration>,
+    /// Those that hold their locks.
+    sessions: RefCell<Vec<(ServerId, Rc<Pipe<Notice>>)>>,
+}
+
+impl World {
+    /// Runs one statement at once, and sends its notices.
+    pub fn execute<T>(&self, statement: impl FnOnce(&mut Store, &mut Witness) -> T) -> T {
+        let mut store = self.store.borrow_mut();
+        store.now = now();
+        let result = statement(&mut store, &mut self.witness.borrow_mut());
+        let mut sessions = self.postgres.sessions.borrow_mut();
+        let ended = sessions.extract_if(.., |(server, _)| !store.locks.contains(server));
+        ended.for_each(|(_, notices)| notices.cut());
+        for notice in store.notices.drain(..) {
+            trace!("{notice:?}");
+            for (_, notices) in sessions.iter() {
+                // Postgres loses a notice only with its connection, which is noticed later.
+                if self.mishap("fault: notice lost") {
+                    notices.silence();
+                    let notices = notices.clone();
+                    self.outside.spawn(async move {
+                        sleep(some_of(10 * SECOND)).await;
+                        notices.cut();
+                    });
+                }
+                notices.send(notice.clone(), self.latency());
+            }
+        }
+        result
+    }
+
+    pub fn restart_postgres(&self, downtime: Duration) {
+        self.postgres.down_until.update(|until| until.max(now() + downtime));
+        self.execute(|store, _| store.locks.clear());
+    }
+}
+
+impl Server {
+    /// `None` says nothing of whether the statement has run, or will yet.
+    async fn send<T: 'static>(&self, statement: impl FnOnce(&World) -> T + 'static) -> Option<T> {
+        let (world, route) = (self.world.clone(), self.to_database.clone());
+        world.postgres.statements.update(|count| count + 1);
+        let trip = async move {
+            sleep(world.latency()).await;
+            route.open().await;
+            if now() < world.postgres.down_until.get() || world.mishap("fault: statement lost") {
+                return None;
+            }
+            let result = statement(&world);
+            sleep(world.latency()).await;
+            route.open().await;
+            (!world.mishap("fault: reply lost")).then_some(result)
+        };
+        timeout(STATEMENT_TIMEOUT, self.world.outside.run(trip)).await??
+    }
+
+    pub async fn query<T: 'static>(
+        &self,
+        statement: impl FnOnce(&mut Store, &mut Witness) -> T + 'static,
+    ) -> Option<T> {
+        self.send(|world| world.execute(statement)).await
+    }
+
+    pub async fn patiently<T: 'static>(
+        &self,
+        statement: impl FnOnce(&mut Store, &mut Witness) -> T + Clone + 'static,
+    ) -> T {
+        let mut backoff = Backoff::millis(20, 500);
+        loop {
+            match self.query(statement.clone()).await {
+                Some(result) => return result,
+                None => sleep(backoff.pause()).await,
+            }
+        }
+    }
+}
+
+/// A server's end of the connection that holds its lock.
+pub struct Session {
+    server: Rc<Server>,
+    id: ServerId,
+    pub notices: Rc<Pipe<Notice>>,
+}
+
+fn holds_lock(world: &World, session: &Rc<Pipe<Notice>>) -> bool {
+    world.postgres.sessions.borrow().iter().any(|(_, notices)| Rc::ptr_eq(notices, session))
+}
+
+impl Session {
+    pub async fn lock(server: &Rc<Server>, id: ServerId) -> Option<Self> {
+        let notices = Rc::new(Pipe::new(&server.to_database));
+        let session = Self { server: server.clone(), id, notices: notices.clone() };
+        let lock = move |world: &World| {
+            let locked = !notices.is_closed() && world.execute(|store, _| store.lock(id));
+            world.postgres.sessions.borrow_mut().extend(locked.then_some((id, notices)));
+            locked
+        };
+        server.send(lock).await?.then_some(session)
+    }
+
+    pub async fn query<T: 'static>(
+        &self,
+        statement: impl FnOnce(&mut Store) -> T + 'static,
+    ) -> Option<T> {
+        let session = self.notices.clone();
+        let on_session = move |world: &World| {
+            holds_lock(world, &session).then(|| world.execute(|store, _| statement(store)))
+        };
+        self.server.send(on_session).await?
+    }
+}
+
+/// Postgres learns of it only when the close gets there.
+impl Drop for Session {
+    fn drop(&mut self) {
+        self.notices.cut();
+        let (world, session, id) = (self.server.world.clone(), self.notices.clone(), self.id);
+        let route: Rc<Route> = self.server.to_database.clone();
+        self.server.world.outside.spawn(async move {
+            sleep(world.latency()).await;
+            route.open().await;
+            if holds_lock(&world, &session) {
+                world.execute(|store, _| store.locks.remove(&id));
+            }
+        });
+    }
+}

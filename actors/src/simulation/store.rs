@@ -1,0 +1,144 @@
+//! The modelled store: each method is one statement of `holdover_storage::Store`, on values that
+//! are not sealed. `contract.rs` holds the two together.
+
+mod attempts;
+mod runs;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use holdover_storage::{Fence, Generation, Notice, Peer, RunId, ServerId};
+
+pub use self::runs::{Head, Run};
+
+#[derive(Default)]
+pub struct Store {
+    /// The database's clock.
+    pub now: Duration,
+    /// Sent by statements, and not yet delivered.
+    pub notices: Vec<Notice>,
+    pub locks: BTreeSet<ServerId>,
+    pub runs: BTreeMap<RunId, Run>,
+    servers: BTreeMap<ServerId, Server>,
+    paused: bool,
+}
+
+struct Server {
+    ready: bool,
+    /// `None` while it is idle.
+    expires: Option<Duration>,
+}
+
+impl Store {
+    /// A session that still holds the lock is ended, and the next try gets it.
+    pub fn lock(&mut self, server: ServerId) -> bool {
+        !self.locks.remove(&server) && self.locks.insert(server)
+    }
+
+    pub fn enrol(&mut self, server: ServerId) {
+        self.servers.insert(server, Server { ready: true, expires: None });
+    }
+
+    pub fn set_unready(&mut self, server: ServerId) {
+        self.servers.entry(server).and_modify(|row| row.ready = false);
+    }
+
+    pub fn renew(&mut self, server: ServerId, lease: Duration) -> Option<usize> {
+        self.servers.get_mut(&server)?.expires = Some(self.now + lease);
+        let lease_ms = lease.as_millis() as u64;
+        self.notices.push(Notice::Busy { server, address: String::new(), lease_ms });
+        Some(self.owned_by(server).len())
+    }
+
+    pub fn rest(&mut self, server: ServerId) -> Option<usize> {
+        let owned = self.owned_by(server).len();
+        self.servers.get_mut(&server)?.expires.take_if(|_| owned == 0);
+        self.notices.extend((!self.is_busy(server)).then_some(Notice::Idle { server }));
+        Some(owned)
+    }
+
+    pub fn peers(&self, me: ServerId) -> Vec<Peer> {
+        let peer = |(id, row): (&ServerId, &Server)| Peer {
+            id: *id,
+            address: String::new(),
+            ready: row.ready,
+            holds_lock: self.locks.contains(id),
+            lease_left: row.expires.map(|expires| expires.saturating_sub(self.now)),
+        };
+        self.servers.iter().filter(|(id, _)| **id != me).map(peer).collect()
+    }
+
+    pub fn mark_dead(&mut self, server: ServerId) -> bool {
+        let Some(row) = self.servers.get(&server) else { return false };
+        let over = row.expires.is_some_and(|at| at < self.now) || !self.locks.contains(&server);
+        if over {
+            self.locks.remove(&server);
+            self.leave(server);
+        }
+        over
+    }
+
+    pub fn leave(&mut self, server: ServerId) {
+        self.notices.extend(self.servers.remove(&server).map(|_| Notice::Gone { server }));
+    }
+
+    fn is_busy(&self, server: ServerId) -> bool {
+        self.servers.get(&server).is_some_and(|row| row.expires.is_some())
+    }
+
+    pub fn head(&self, run: RunId) -> Option<&Head> {
+        self.runs.get(&run)?.head.as_ref()
+    }
+
+    fn heads(&self) -> impl Iterator<Item = (RunId, &Head)> {
+        self.runs.iter().filter_map(|(id, run)| Some((*id, run.head.as_ref()?)))
+    }
+
+    fn owned_by(&self, server: ServerId) -> Vec<RunId> {
+        self.heads().filter(|(_, head)| head.owner == Some(server)).map(|(run, _)| run).collect()
+    }
+
+    fn passes(&self, fence: Fence) -> bool {
+        let head = self.head(fence.run).map(|head| (head.owner, head.generation));
+        head == Some((Some(fence.owner), fence.generation))
+    }
+
+    pub fn unowned(&self) -> Vec<RunId> {
+        let is_free = |head: &Head| head.owner.is_none_or(|it| !self.servers.contains_key(&it));
+        let heads =
+            self.heads().filter(|(run, head)| is_free(head) && self.active(*run) == Some(*run));
+        heads.map(|(run, _)| run).collect()
+    }
+
+    pub fn claim(&mut self, me: ServerId, runs: &[RunId]) -> Vec<RunId> {
+        self.take(me, self.unowned().into_iter().filter(|run| runs.contains(run)))
+    }
+
+    pub fn claim_some(&mut self, me: ServerId, limit: usize) -> Vec<RunId> {
+        self.take(me, self.unowned().into_iter().take(limit))
+    }
+
+    pub fn reclaim(&mut self, me: ServerId, driven: &[RunId]) -> Vec<RunId> {
+        self.take(me, self.owned_by(me).into_iter().filter(|run| !driven.contains(run)))
+    }
+
+    fn take(&mut self, me: ServerId, runs: impl Iterator<Item = RunId>) -> Vec<RunId> {
+        let runs = Vec::from_iter(runs.filter(|_| self.is_busy(me)));
+        for run in &runs {
+            let head = self.run(*run).head.as_mut().unwrap();
+            (head.owner, head.generation) = (Some(me), Generation(head.generation.0 + 1));
+        }
+        runs
+    }
+
+    pub fn release_all(&mut self, me: ServerId) {
+        for run in self.owned_by(me) {
+            self.run(run).head.as_mut().unwrap().owner = None;
+        }
+        self.notices.push(Notice::Unowned);
+    }
+
+    pub fn run(&mut self, run: RunId) -> &mut Run {
+        self.runs.get_mut(&run).unwrap()
+    }
+}
