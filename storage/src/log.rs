@@ -6,7 +6,9 @@ use serde::{Deserialize, Serialize};
 use crate::{RunId, RunKey, Slot, StorageError, Store};
 
 const PAGE_ROWS: i64 = 256;
-const PAGE_BYTES: i64 = 4 * 1024 * 1024;
+/// A viewer that has stopped reading keeps its page in memory, so that is small.
+const FORWARD_BYTES: i64 = 256 * 1024;
+const BACKWARD_BYTES: i64 = 4 * 1024 * 1024;
 
 /// A place in a run's log: so many entries other than text, and so many bytes of text.
 ///
@@ -31,7 +33,7 @@ impl Store {
                        FROM log WHERE run = $1 AND (marks, text) > ($2, $3)
                        ORDER BY marks, text LIMIT $4
                    ) page WHERE before < $5";
-        self.log_page(sql, run, key, after).await
+        self.log_page(sql, run, key, after, FORWARD_BYTES).await
     }
 
     /// The last few commits that end at or before `before`, newest first.
@@ -47,7 +49,7 @@ impl Store {
                        FROM log WHERE run = $1 AND (marks, text) <= ($2, $3)
                        ORDER BY marks DESC, text DESC LIMIT $4
                    ) page WHERE before < $5";
-        self.log_page(sql, run, key, before).await
+        self.log_page(sql, run, key, before, BACKWARD_BYTES).await
     }
 
     async fn log_page<T: DeserializeOwned>(
@@ -56,12 +58,13 @@ impl Store {
         run: RunId,
         key: &RunKey,
         from: Position,
+        bytes: i64,
     ) -> Result<Vec<T>, StorageError> {
         let read = |row: &tokio_postgres::Row| {
             let end = Position { marks: row.try_get(0)?, text: row.try_get(1)? };
             Ok(key.open(Slot::Log(end), row.try_get(2)?)?)
         };
-        let params: crate::pool::Params = &[&run, &from.marks, &from.text, &PAGE_ROWS, &PAGE_BYTES];
+        let params: crate::pool::Params = &[&run, &from.marks, &from.text, &PAGE_ROWS, &bytes];
         self.requests.map(sql, params, read).await
     }
 }
