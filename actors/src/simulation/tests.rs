@@ -39,6 +39,15 @@ fn the_promises_hold_through_every_kind_of_fault() {
     }
 }
 
+/// A change to the model gives a seed another schedule, so each fault has a plain test as well.
+#[test]
+fn the_seeds_that_found_faults_pass() {
+    // A command that a forced Stop had withdrawn before its commit was sent.
+    play([107, 533, 1007, 1200]);
+    // A server turned idle with a run from a claim whose reply was lost, and then died unwatched.
+    play([717, 1253, 1353, 1563]);
+}
+
 #[test]
 fn a_seed_replays_exactly() {
     let digests = || Vec::from_iter((0..8).map(|seed| simulate(seed, &Rc::default())));
@@ -47,11 +56,11 @@ fn a_seed_replays_exactly() {
     assert_ne!(first[0], first[1]);
 }
 
-/// `HOLDOVER_SEEDS` is one seed, or a range such as `0..1000000`. Without it, none is played.
+/// `HOLDOVER_SEEDS` is one seed, or a range such as `0..1000000`.
 #[test]
-#[ignore = "plays the seeds that it is given"]
+#[ignore = "plays as many seeds as it is given"]
 fn campaign() {
-    let given = std::env::var("HOLDOVER_SEEDS").unwrap_or("0..0".into());
+    let given = std::env::var("HOLDOVER_SEEDS").unwrap_or("200..400".into());
     let number = |text: &str| text.parse().expect("HOLDOVER_SEEDS is a number or a range");
     let seeds: Range<u64> = match given.split_once("..") {
         Some((first, end)) => number(first)..number(end),

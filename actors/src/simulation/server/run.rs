@@ -148,8 +148,9 @@ impl Run {
         let (server, run) = (self.boot.server.clone(), self.fence.run);
         match effect {
             Effect::Send(link, message) => {
-                let links = self.links.borrow();
-                links.iter().find(|(id, _)| *id == link).map(|(_, open)| open.send(message));
+                if let Some((_, open)) = self.links.borrow().iter().find(|(id, _)| *id == link) {
+                    let _ = open.send(message);
+                }
             }
             Effect::Disconnect(link) => self.links.borrow_mut().retain(|(id, _)| *id != link),
             Effect::Publish(entries) => server.world.witness.borrow().shown(run, &entries),
