@@ -7,6 +7,7 @@ use deadpool::managed::{self, Metrics, Object, PoolError, QueueMode, RecycleErro
 use deadpool_postgres::ClientWrapper;
 use parking_lot::RwLock;
 use tokio::runtime::Handle;
+use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout, timeout_at};
 use tokio_postgres::Row;
 use tokio_postgres::types::ToSql;
@@ -72,12 +73,16 @@ impl managed::Manager for Manager {
     async fn create(&self) -> Result<Connection, StorageError> {
         let server = *self.dialer.server.read();
         let target = self.dialer.target.clone();
-        let dial = self.dialer.runtime.spawn(async move {
+        let dial = async move {
             let (client, connection) = target.connect(&server.application_name()).await?;
             let driver = tokio::spawn(async move { drop(connection.await) });
             Ok::<_, StorageError>(ClientWrapper::new(client, driver))
-        });
-        let client = dial.await.map_err(|error| StorageError::Unavailable(error.to_string()))??;
+        };
+        // It ends with its caller, whose place in the pool goes to another dial.
+        let mut dialling = JoinSet::new();
+        dialling.spawn_on(dial, &self.dialer.runtime);
+        let dialled = dialling.join_next().await.expect("one task was spawned");
+        let client = dialled.map_err(|error| StorageError::Unavailable(error.to_string()))??;
         let settings = self.dialer.session_settings();
         let limit = self.deadline.as_millis();
         client.batch_execute(&format!("{settings} SET statement_timeout = {limit}")).await?;
@@ -158,5 +163,27 @@ impl Pool {
 
     pub fn release_idle(&self) {
         self.connections.retain(|_, metrics| metrics.last_used() < IDLE_LIMIT);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::AsyncReadExt;
+    use tokio::net::TcpListener;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_dial_that_nobody_waits_for_is_closed() {
+        let (silent, patience) =
+            (TcpListener::bind("127.0.0.1:0").await.unwrap(), Duration::from_secs(60));
+        let url = format!("postgres://u@{}?connect_timeout=0", silent.local_addr().unwrap());
+        let pool = Pool::new(Arc::new(Dialer::new(&url, "holdover").unwrap()), 1, patience);
+        let (mut socket, _) = tokio::select! {
+            accepted = silent.accept() => accepted.unwrap(),
+            _ = pool.checkout() => panic!("the dial ended by itself"),
+        };
+        let closed = timeout(patience, socket.read_to_end(&mut Vec::new())).await;
+        assert!(closed.is_ok(), "the dial went on outside the pool");
     }
 }
