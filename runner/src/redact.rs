@@ -33,6 +33,10 @@ impl Redactor {
     pub fn new(environment: &Environment, descriptor: &ProviderDescriptor) -> Self {
         let variables = environment.iter().filter(|(name, _)| !PUBLIC.iter().any(|it| *name == it));
         let servers = descriptor.acp.iter().flat_map(|settings| settings.mcp_servers.values());
+        let of_urls = servers.clone().flat_map(|server| match server {
+            McpServer::Http { url, .. } => in_url(url),
+            McpServer::Stdio { .. } => Vec::new(),
+        });
         let of_servers = servers.flat_map(|server| match server {
             McpServer::Stdio { env: values, .. } | McpServer::Http { headers: values, .. } => {
                 values.values()
@@ -40,7 +44,7 @@ impl Redactor {
         });
         let values = variables.filter_map(|(_, value)| value.to_str());
         let mut secrets: Vec<_> =
-            values.chain(of_servers.map(String::as_str)).flat_map(forms).collect();
+            values.chain(of_servers.map(String::as_str)).flat_map(forms).chain(of_urls).collect();
         secrets.retain(|secret| secret.len() >= SHORTEST_SECRET);
         secrets.sort_by_key(|secret| Reverse(secret.len()));
         Self { secrets }
@@ -72,9 +76,17 @@ fn forms(value: &str) -> Vec<String> {
     forms.extend(
         ["Bearer ", "Basic "].iter().filter_map(|it| value.strip_prefix(it)).map(String::from),
     );
-    forms.extend(Url::parse(value).ok().and_then(|url| url.password().map(String::from)));
+    forms.extend(in_url(value));
     forms.extend(serde_json::from_str(value).iter().flat_map(credentials));
     forms
+}
+
+/// Its password and the values in its query, as they are written.
+fn in_url(text: &str) -> Vec<String> {
+    let Ok(url) = Url::parse(text) else { return Vec::new() };
+    let pairs = url.query().unwrap_or_default().split('&');
+    let values = pairs.filter_map(|pair| Some(pair.split_once('=')?.1));
+    values.chain(url.password()).map(String::from).collect()
 }
 
 /// Agents take whole configurations in one variable.
@@ -91,6 +103,8 @@ fn credentials(json: &Value) -> Vec<String> {
 
 #[cfg(test)]
 mod tests {
+    use holdover_protocol::acp::AcpSettings;
+
     use super::*;
 
     #[test]
@@ -104,7 +118,12 @@ mod tests {
             ("DB", "postgres://app:hunter2-hunter2@db/app"),
         ];
         let environment = environment.map(|(name, value)| (name.into(), value.into())).into();
-        let redactor = Redactor::new(&environment, &ProviderDescriptor::default());
+        let url = "https://wiki.example.com/mcp?key=from-the-query".into();
+        let server = McpServer::Http { url, headers: Default::default() };
+        let acp =
+            AcpSettings { mcp_servers: [("wiki".into(), server)].into(), ..Default::default() };
+        let descriptor = ProviderDescriptor { acp: Some(acp), ..Default::default() };
+        let redactor = Redactor::new(&environment, &descriptor);
         for (text, redacted) in [
             (
                 "true: no git in /usr/bin:/opt/bin, naïve",
@@ -113,6 +132,7 @@ mod tests {
             (r#"pass"word-1 {"key":"pass\"word-1"}"#, r#"[redacted] {"key":"[redacted]"}"#),
             ("  second line of it", "  [redacted]"),
             ("some-model refused from-the-json", "some-model refused [redacted]"),
+            ("wiki.example.com/mcp?key=from-the-query", "wiki.example.com/mcp?key=[redacted]"),
             ("password=hunter2-hunter2", "password=[redacted]"),
             (
                 "Bearer 0123456789abcdefghij, sk-0123456789abcdefghij",

@@ -79,7 +79,7 @@ impl Door {
 /// seconds, in which an outcome would go to nobody, and a repeat would pass for a new call.
 async fn attend(stream: UnixStream, tools: Tools) {
     let (mut from_bridge, to_bridge) = stream.into_split();
-    let (requests, mut to_library) = tokio::io::simplex(BUFFER_BYTES);
+    let (requests, mut to_library) = tokio::io::duplex(BUFFER_BYTES);
     // It drops a longer line, often without an answer. The bridge passes none.
     let transport = AsyncRwTransport::new_server(requests, to_bridge)
         .with_max_line_length(lines::MAX_MESSAGE_BYTES + 1);

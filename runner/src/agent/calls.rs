@@ -102,9 +102,7 @@ impl Calls {
             self.unclaimed.push_front((call.likeness, missed));
         }
         let held = std::mem::take(&mut self.held).into_iter();
-        events.extend(
-            held.filter(|wish| !wish.reply.is_closed()).filter_map(|wish| self.pass_on(wish)),
-        );
+        events.extend(held.filter_map(|wish| self.pass_on(wish)));
         Ok(events)
     }
 
@@ -120,6 +118,10 @@ impl Calls {
     }
 
     fn pass_on(&mut self, wish: Wish) -> Option<Draft> {
+        // The agent gave up while the call was held, or was waiting for room in the outbox.
+        if wish.reply.is_closed() {
+            return None;
+        }
         if let Some(refusal) = self.refusal(&wish) {
             let _ = wish.reply.send(refusal);
             return None;
@@ -174,4 +176,28 @@ fn disposition(tool: &str, input: &Value) -> Option<&'static str> {
     let known = ["done", "needs_review", "yielded", "blocked"];
     let reported = known.into_iter().find(|name| input["reportedWorkDisposition"] == *name);
     reported.filter(|_| is_result(tool))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_call_that_was_given_up_before_it_was_read_is_not_passed_on() {
+        let id = || "id".to_owned();
+        let run = Identity {
+            runner_instance_id: id(),
+            environment_lease_id: id(),
+            run_id: id(),
+            normalized_session_id: id(),
+            turn_id: id(),
+            item_id: id(),
+        };
+        let mut calls = Calls::new(run, vec!["charge".into()], Limits::BUILT_IN);
+        let wish = |reply| Wish { name: "charge".into(), input: json!({}), reply };
+        let (given_up, _) = oneshot::channel();
+        assert!(calls.make(wish(given_up)).is_empty());
+        let (awaited, _waiting) = oneshot::channel();
+        assert_eq!(calls.make(wish(awaited)).len(), 1);
+    }
 }

@@ -68,11 +68,16 @@ impl Children {
             let (pid, status) = match waitpid(None, Some(WaitPidFlag::WNOHANG)) {
                 Ok(WaitStatus::Exited(pid, status)) => (pid, status),
                 Ok(WaitStatus::Signaled(pid, signal, _)) => (pid, BY_SIGNAL + signal as i32),
+                // One was reaped, but nix has no name for the real-time signal that ended it.
+                Err(nix::Error::EINVAL) if kill(self.first, None).is_err() => {
+                    (self.first, BY_SIGNAL)
+                }
+                Err(nix::Error::EINVAL) => continue,
                 Err(nix::Error::ECHILD) => return false,
                 _ => return true,
             };
             if pid == self.first {
-                self.status = Some(status);
+                self.status.get_or_insert(status);
             }
         }
     }

@@ -13,7 +13,8 @@ use crate::harness::*;
 with_the_fake!(
     an_input_and_a_result_pass_whole_or_not_at_all,
     only_the_agent_is_served,
-    the_repeat_of_an_abandoned_call_gets_its_outcome,
+    the_repeat_of_a_cancelled_call_gets_its_outcome,
+    the_repeat_of_a_call_whose_connection_ended_gets_its_outcome,
     an_abandoned_call_that_was_not_made_is_withdrawn,
     a_turn_does_not_end_before_its_call_is_settled,
 );
@@ -23,13 +24,16 @@ async fn an_input_and_a_result_pass_whole_or_not_at_all(world: World) {
     // The result is the input and a little more.
     let around = Tools::result(&json!({ "text": "" })).to_string().len();
     let limit = Limits::BUILT_IN.content_bytes;
-    let sizes = [limit - around, limit - around + 1, limit];
+    // The last is over the MCP library's own limit.
+    let sizes = [limit - around, limit - around + 1, limit, 16 << 20];
     let said = says(&server, &sizes.map(|size| format!("bulk lookup {size}")).join("; ")).await;
 
     let whole = Tools::result(&json!({ "text": "x".repeat(sizes[0]) })).to_string();
     assert!(said[0] == whole, "{:.200}", said[0]);
     assert!(said[1].contains("its result is over"), "{:.200}", said[1]);
-    assert!(said[2].contains("input_too_large"), "{:.200}", said[2]);
+    for said in [&said[2], &said[3]] {
+        assert!(said.contains("input_too_large"), "{said:.200}");
+    }
     assert_eq!(world.tools.calls().len(), 2);
 }
 
@@ -52,12 +56,20 @@ async fn only_the_agent_is_served(world: World) {
     assert_eq!(world.tools.effects_of(&server.succeeded(&run).await), [json!({})]);
 }
 
-async fn the_repeat_of_an_abandoned_call_gets_its_outcome(world: World) {
+async fn the_repeat_of_a_cancelled_call_gets_its_outcome(world: World) {
+    repeat_a_call(world, "abandon-tool").await;
+}
+
+async fn the_repeat_of_a_call_whose_connection_ended_gets_its_outcome(world: World) {
+    repeat_a_call(world, "reconnect").await;
+}
+
+async fn repeat_a_call(world: World, give_up: &str) {
     let first = world.serve().await;
     world.tools.hold_replies();
     let charge = r#"charge {"cents":5}"#;
     let script = format!(
-        "begin-tool {charge}; gate sent; abandon-tool; begin-tool lookup; tool {charge}; tool {charge}"
+        "begin-tool {charge}; gate sent; {give_up}; begin-tool lookup; tool {charge}; tool {charge}"
     );
     let run = first.start(&script).await;
     world.tools.called(1).await;

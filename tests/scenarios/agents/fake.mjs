@@ -54,6 +54,8 @@ let session = {};
 let reply = {};
 /** @type {Peer} */
 let tools;
+/** @type {import("node:child_process").ChildProcessByStdio<import("node:stream").Writable, import("node:stream").Readable, null>} */
+let bridge;
 /** @type {(text: string) => void} */
 let onSteer = () => {};
 let model = "small";
@@ -79,8 +81,8 @@ function choices() {
 
 async function connectTools() {
   const [{ command, args }] = session.mcpServers;
-  const { stdin, stdout } = spawn(command, args, { stdio: ["pipe", "pipe", "inherit"] });
-  tools = new Peer(stdout, stdin, {});
+  bridge = spawn(command, args, { stdio: ["pipe", "pipe", "inherit"] });
+  tools = new Peer(bridge.stdout, bridge.stdin, {});
   const clientInfo = { name: "fake", version: "1" };
   await tools.request("initialize", { protocolVersion: "2025-06-18", capabilities: {}, clientInfo });
   await tools.send({ method: "notifications/initialized" });
@@ -118,6 +120,12 @@ const steps = {
   "begin-tool": (name, json = "{}") => void call(name, JSON.parse(json)),
   "abandon-tool": () =>
     tools.send({ method: "notifications/cancelled", params: { requestId: tools.lastId } }),
+  /** Gives up on its calls by starting the MCP server again. */
+  async reconnect() {
+    bridge.kill();
+    await once(bridge, "exit");
+    await connectTools();
+  },
   async ask(kind) {
     const { outcome } = (await ask(kind)).result;
     await say(outcome.optionId ?? outcome.outcome);
@@ -158,7 +166,8 @@ const client = new Peer(process.stdin, process.stdout, {
   },
   async "session/load"(params) {
     session = params;
-    await say(`replayed: ${fs.readFileSync(memory(), "utf8")}`);
+    const history = fs.readFileSync(memory(), "utf8");
+    if (history) await say(`replayed: ${history}`);
     await connectTools();
     return choices();
   },

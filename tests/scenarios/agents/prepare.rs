@@ -72,6 +72,14 @@ async fn it_gets_names_as_text_and_its_failure_is_reported_without_secrets() {
 }
 
 #[tokio::test]
+async fn its_end_by_a_real_time_signal_is_noticed() {
+    let world = world("kill -40 $$").await;
+    let server = world.serve().await;
+    let message = failure(&server, &server.start("text ready").await, "start_failed").await;
+    assert!(message.contains("its prepare command exited"), "{message}");
+}
+
+#[tokio::test]
 #[ignore = "needs Git"]
 async fn the_manuals_example_clones_a_repository_and_keeps_an_earlier_sessions_work() {
     let Some(git) = peers::or_skip(which::which("git").ok(), "git") else { return };

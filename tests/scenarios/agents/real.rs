@@ -179,8 +179,12 @@ async fn settings_permissions_a_large_call_and_a_stop(world: World, agent: Real)
     let skill = world.directory("skills/invoicing");
     let text = "---\nname: invoicing\ndescription: Numbers each invoice.\n---\nCount up.\n";
     fs::write(skill.join("SKILL.md"), text).unwrap();
+    let own_server = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/scenarios/agents/own-server.mjs");
     world.configure(&format!(
-        "agents.agent = {{ instructions = 'Answer in Frisian.', skills = [{skill:?}] }}"
+        "[agents.agent]
+         instructions = 'Answer in Frisian.'
+         skills = [{skill:?}]
+         mcp_servers.own = {{ command = ['node', {own_server:?}], env.MOTTO = 'Festina lente' }}"
     ));
     let server = world.serve().await;
     // Codex ends its turn at a refusal, as another test shows.
@@ -189,7 +193,7 @@ async fn settings_permissions_a_large_call_and_a_stop(world: World, agent: Real)
     let steps = Vec::from_iter(asks.iter().map(|(command, _)| agent.shell(command))).join("; ");
     let run = server
         .start(&format!(
-            "{steps}; bulk lookup {INLINE}; echo; usage 1 1; bulk lookup {large}; echo; gate held; tool charge; touch went_on"
+            "{steps}; bulk lookup {INLINE}; echo; usage 1 1; bulk lookup {large}; echo; usage 1 1; tool motto; echo; gate held; tool charge; touch went_on"
         ))
         .await;
 
@@ -203,6 +207,11 @@ async fn settings_permissions_a_large_call_and_a_stop(world: World, agent: Real)
     assert!(request.contains("Answer in Frisian.") && request.contains("invoicing"));
 
     server.follow(&run).when("both results", |seen| seen.named("tool_result").len() == 2).await;
+    let asked = decision(&server, &run).await;
+    assert!(asked.request.to_string().contains("motto"), "{}", asked.request);
+    let arguments: String = world.processes().iter().flat_map(|it| it.arguments()).collect();
+    assert!(arguments.contains("own-server.mjs") && !arguments.contains("Festina lente"));
+    asked.answer(&server, true).await.expect(200);
     world.tools.hold_replies();
     world.workspace.touch("held");
     let calls = world.tools.called(3).await;
@@ -216,6 +225,7 @@ async fn settings_permissions_a_large_call_and_a_stop(world: World, agent: Real)
         assert!(calls[index].body["input"] == input);
         assert!(said[index].contains(&Tools::result(&input).to_string()), "{:.500}", said[index]);
     }
+    assert!(said[2].contains("Festina lente"), "{:.500}", said[2]);
     server.stop(&run, json!({})).await;
     server.reaches(&run, "stopped").await;
 

@@ -8,6 +8,7 @@ use crate::harness::*;
 with_the_fake!(
     activity_and_plans_are_shown_and_reasoning_is_not,
     settings_reach_the_agent_and_a_shared_home_is_left_alone,
+    instructions_are_given_once_even_if_the_first_prompt_is_lost,
     a_setting_that_the_agent_cannot_meet_fails_at_once,
     usage_is_each_runs_own_across_processes,
     a_warm_agent_takes_steers_and_follow_ups_and_is_replaced_if_it_dies,
@@ -87,6 +88,18 @@ async fn settings_reach_the_agent_and_a_shared_home_is_left_alone(world: World) 
     let in_home =
         fs::read_dir(home).unwrap().map(|entry| json!(entry.unwrap().file_name().to_str()));
     assert_eq!(Vec::from_iter(in_home), [settings["sessionId"].clone()]);
+}
+
+async fn instructions_are_given_once_even_if_the_first_prompt_is_lost(world: World) {
+    world.configure("agents.agent.instructions = 'Be brief.'");
+    let server = world.serve().await;
+    failure(&server, &server.start_with("no-such-step", on_task()).await, "turn_failed").await;
+    says(&server, "text first").await;
+    says(&server, "text second").await;
+    assert_eq!(
+        says(&server, "history").await,
+        ["<context>\nBe brief.\n</context>\ntext firsttext second"]
+    );
 }
 
 async fn a_setting_that_the_agent_cannot_meet_fails_at_once(world: World) {
