@@ -74,7 +74,8 @@ function show() {
     complain: (error) => fill(failure, error instanceof Error && !isOutage(error) && error.message),
   };
   const pages = new Map([
-    ["runs", () => (id ? runPage(page, id) : runsPage(page))],
+    // The id comes from a link, and goes into the paths of requests.
+    ["runs", () => (id ? runPage(page, encodeURIComponent(id)) : runsPage(page))],
     ["decisions", () => decisionsPage(page)],
     ["servers", () => serversPage(page)],
   ]);
