@@ -227,6 +227,17 @@ mod tests {
     }
 
     #[test]
+    fn a_stored_weight_below_that_of_the_events_is_not_believed() {
+        let dir = TempDir::new().unwrap();
+        let mut state = open(dir.path()).unwrap().1;
+        state.apply(event(1, "a"));
+        let mut state = serde_json::to_value(state).unwrap();
+        state["outbox"]["bytes"] = 129.into();
+        let content = [FORMAT, &encode(&state), &encode(&[Record::Acked(1)])].concat();
+        assert_eq!(replay(dir.path(), &content).unwrap().outbox_bytes(), 0);
+    }
+
+    #[test]
     fn acknowledged_events_leave_the_file_and_the_rest_survive() {
         let dir = TempDir::new().unwrap();
         let (mut store, mut state) = open(dir.path()).unwrap();

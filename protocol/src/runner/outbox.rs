@@ -48,11 +48,25 @@ impl Draft {
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(from = "Stored")]
 pub(super) struct Outbox {
     acked: u64,
     bytes: u64,
     /// Numbered from `acked + 1`, without gaps.
     events: VecDeque<Event>,
+}
+
+/// The weight is added up again, so that it cannot disagree with the events.
+#[derive(Deserialize)]
+struct Stored {
+    acked: u64,
+    events: VecDeque<Event>,
+}
+
+impl From<Stored> for Outbox {
+    fn from(Stored { acked, events }: Stored) -> Self {
+        Self { acked, bytes: events.iter().map(Event::weight).sum(), events }
+    }
 }
 
 impl Outbox {
