@@ -11,6 +11,8 @@ pub enum ConfigError {
     Syntax { path: PathBuf, line: usize, message: String },
     #[error("{}, line {line}: {key}: {problem}", path.display())]
     Invalid { path: PathBuf, line: usize, key: String, problem: String },
+    #[error("the tool function {name:?}: {problem}")]
+    Function { name: String, problem: String },
     #[error("{name} {problem}")]
     Variable { name: &'static str, problem: String },
 }
@@ -29,16 +31,7 @@ impl Text<'_> {
 
     /// A key or a value that is not of the expected kind.
     pub fn unexpected(&self, error: &serde_path_to_error::Error<toml::de::Error>) -> ConfigError {
-        let message = error.inner().message();
-        // Serde quotes the unknown word, and then each that it knows.
-        let mut quoted = message.split('`').skip(1).step_by(2);
-        let unknown = quoted.next().filter(|_| message.starts_with("unknown "));
-        let problem = match unknown.and_then(|word| near_miss(word, quoted)) {
-            Some(hint) => {
-                format!("{}{hint}", message.split(", expected").next().unwrap_or(message))
-            }
-            None => message.into(),
-        };
+        let problem = explain(error.inner().message());
         let line = self.line(error.inner().span().unwrap_or_default().start);
         ConfigError::Invalid {
             path: self.path.into(),
@@ -57,6 +50,17 @@ impl Text<'_> {
 
     fn line(&self, offset: usize) -> usize {
         self.text.get(..offset).unwrap_or_default().matches('\n').count() + 1
+    }
+}
+
+/// Serde's message, with the likeliest word in place of all that it knows.
+pub(crate) fn explain(message: &str) -> String {
+    // It quotes the unknown word, and then each known one.
+    let mut quoted = message.split('`').skip(1).step_by(2);
+    let unknown = quoted.next().filter(|_| message.starts_with("unknown "));
+    match unknown.and_then(|word| near_miss(word, quoted)) {
+        Some(hint) => format!("{}{hint}", message.split(", expected").next().unwrap_or(message)),
+        None => message.into(),
     }
 }
 

@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 use crate::{Name, Variables};
 
 /// The server's own secrets, which no agent or tool may be given.
-const RESERVED: [&str; 4] =
-    ["HOLDOVER_KEY", "HOLDOVER_TOKEN", "HOLDOVER_DATABASE_URL", "DATABASE_URL"];
+const RESERVED: [&str; 5] =
+    ["HOLDOVER_KEY", "HOLDOVER_TOKEN", "HOLDOVER_TLS_KEY", "HOLDOVER_DATABASE_URL", "DATABASE_URL"];
 
 /// Text that stays out of logs. It serializes, because a run's sealed settings include it.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]

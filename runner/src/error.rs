@@ -1,4 +1,5 @@
 use std::io;
+use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use holdover_protocol::TICKET_VARIABLE;
@@ -11,6 +12,12 @@ pub enum Error {
     NoTicket,
     #[error("cannot listen for SIGTERM: {0}")]
     Signal(io::Error),
+    #[error("cannot listen on {address}: {cause}")]
+    Listen { address: SocketAddr, cause: io::Error },
+    #[error("cannot use the CA bundle {path}: {cause}")]
+    CaBundle { path: PathBuf, cause: Box<dyn std::error::Error + Send + Sync> },
+    #[error("{0} has no TLS and is not a loopback address. Use wss, or --private-network")]
+    Plain(String),
     #[error("another Runner is using {0}")]
     Locked(PathBuf),
     #[error("cannot use {path}: {cause}")]

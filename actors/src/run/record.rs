@@ -105,6 +105,7 @@ pub fn seal(
         decisions: decisions
             .map(|(id, asked)| (*id, key.seal(Slot::Decision(*id), asked)))
             .collect(),
+        withdrawn: writes.withdrawn,
         release: writes.release,
     }
 }

@@ -57,8 +57,12 @@ impl Records {
     pub fn new(plan: &Plan) -> Result<Self> {
         let config = Config::parse(CONFIG, Path::new("/holdover.toml"), &|_| None)?;
         let public_url = "http://127.0.0.1".parse()?;
-        let surroundings =
-            Surroundings { host: Host::current()?, timing: config.timing, public_url };
+        let surroundings = Surroundings {
+            host: Host::current()?,
+            timing: config.timing,
+            public_url,
+            network: config.network.clone(),
+        };
         let mut noise = vec![0; 256 * PAYLOAD_BYTES];
         rand::fill(noise.as_mut_slice());
         Ok(Self {
@@ -98,6 +102,8 @@ impl Records {
         let end = log[0].end();
         let conversation = conversation(session);
         let runner = RunnerFacts {
+            environment: "local".into(),
+            launch: "1-1".into(),
             host: self.surroundings.host.name.clone(),
             pid: Some(std::process::id()),
             agent_pid: Some(std::process::id()),

@@ -142,6 +142,7 @@ impl Stage {
         let id = RunId::generate();
         let spec = self.records.spec(id)?;
         let run = NewRun {
+            webhooks: &[],
             id,
             company: COMPANY,
             task: spec.task.as_str(),

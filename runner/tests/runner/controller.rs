@@ -12,7 +12,7 @@ use holdover_protocol::event::{Body, Event, ToolCall};
 use holdover_protocol::handshake::{Challenged, Grant, Hello};
 use holdover_protocol::message::{Ack, Binding, Codec, FromRunner, Pong, ToRunner, Welcome};
 use holdover_protocol::warm::Receipt;
-use holdover_protocol::{CONNECT_PATH, Identity, MAX_PAYLOAD_BYTES, VERSION};
+use holdover_protocol::{CONNECT_PATH, Identity, Limits, VERSION};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use tokio_tungstenite::tungstenite::{self, Message, WebSocket};
@@ -150,7 +150,7 @@ impl Link {
         if let FromRunner::Event(event) = &message {
             let last = self.last_event.max(self.hello.resume.acked_source_seq);
             assert_eq!(event.source_seq, last + 1);
-            assert!(json.len() <= MAX_PAYLOAD_BYTES);
+            assert!(json.len() <= Limits::PAPERCLIP.payload_bytes);
             event.body().unwrap();
             self.last_event = event.source_seq;
         }
