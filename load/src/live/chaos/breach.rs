@@ -65,7 +65,8 @@ impl Record {
             let found = breaches.iter().filter(|(breach, _)| *breach == kind);
             arm.metric(key, found.clone().count() as f64, Unit::Count);
             report.gates.push(arm.gate(key, Bound::Exactly, 0.0));
-            let examples = found.take(EXAMPLES).map(|(_, what)| format!("{}: {what}", label(key)));
+            let examples =
+                found.take(EXAMPLES).map(|(_, what)| format!("{}: {what:.600}", label(key)));
             report.notes.extend(examples);
         }
     }

@@ -16,7 +16,7 @@ use super::node::{Network, Node};
 use super::schedule::{Blow, Fault, Outage};
 use crate::report::{Arm, Unit};
 
-/// A server does not start while Postgres is down.
+/// A server exits if Postgres goes down in the last steps of its start-up.
 const START_TRIES: usize = 50;
 const START_PAUSE: Duration = Duration::from_millis(300);
 

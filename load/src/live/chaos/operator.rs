@@ -239,7 +239,7 @@ impl Operator<'_> {
 
     async fn obtain(&self, method: Method, path: &str, body: &Value, key: &str) -> Result<Value> {
         let (status, reply) = self.insist(method, path, body, key).await;
-        ensure!(status.is_success(), "{path}: {reply}");
+        ensure!(status.is_success(), "{path}: {status}: {reply}");
         Ok(reply)
     }
 
@@ -277,6 +277,8 @@ impl Operator<'_> {
         if status == StatusCode::INTERNAL_SERVER_ERROR {
             self.record.breach(Breach::ServerFailures, format_args!("{path}: {reply}"));
         }
-        (!status.is_server_error()).then_some((status, reply))
+        // A server that thaws may find that it has waited too long for the request.
+        let in_vain = status.is_server_error() || status == StatusCode::REQUEST_TIMEOUT;
+        (!in_vain).then_some((status, reply))
     }
 }

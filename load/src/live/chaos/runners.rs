@@ -22,11 +22,13 @@ exec 9>>"$0/$session.lock"; "$1" -n 9 || : >"$0/$session.second"; shift; exec "$
 
 /// The command that starts a built-in Runner, and leaves its traces in `dir`.
 pub fn command(dir: &Path) -> Result<Vec<OsString>> {
+    locking(dir, [std::env::current_exe()?.into(), "runner".into()])
+}
+
+fn locking(dir: &Path, program: [OsString; 2]) -> Result<Vec<OsString>> {
     let flock = which::which("flock").context("this needs the program flock, from util-linux")?;
-    let holdover = std::env::current_exe()?;
     let shell = ["/bin/sh", "-c", LOCKING].map(OsString::from);
-    let words = [dir.into(), flock.into(), holdover.into(), "runner".into()];
-    Ok(shell.into_iter().chain(words).collect())
+    Ok([&shell[..], &[dir.into(), flock.into()], &program].concat())
 }
 
 pub fn entries(dir: &Path) -> impl Iterator<Item = PathBuf> + use<> {
@@ -139,5 +141,34 @@ impl Journal {
             }
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+    use std::process::{Child, Command, Stdio};
+
+    use super::*;
+
+    #[test]
+    fn a_second_runner_is_noticed_only_beside_a_live_one_of_its_session() {
+        let dir = tempfile::TempDir::new().unwrap();
+        let words = locking(dir.path(), ["cat".into(), "-".into()]).unwrap();
+        let start = |session: &str| {
+            let mut command = Command::new(&words[0]);
+            command.args(&words[1..]).env("HOME", format!("/sessions/{session}/home"));
+            let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+            child.stdin.as_mut().unwrap().write_all(b"x").unwrap();
+            child.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+            child
+        };
+        let end = |mut child: Child| child.wait().map(drop).unwrap();
+        end(start("a"));
+        let (a, b) = (start("a"), start("b"));
+        assert_eq!((alive(dir.path()).len(), doubled(dir.path()).count()), (2, 0));
+        end(start("b"));
+        assert_eq!(Vec::from_iter(doubled(dir.path())), ["b"]);
+        [a, b].into_iter().for_each(end);
     }
 }
