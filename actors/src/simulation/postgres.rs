@@ -1,10 +1,11 @@
 //! The way to the store: statements that are late or lose their replies, sessions and notices.
 
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
 
-use holdover_storage::{Notice, ServerId};
+use holdover_storage::{Notice, RunId, ServerId, Verdict};
 
 use super::executor::{now, sleep, some_of, timeout};
 use super::network::{Pipe, Route};
@@ -16,9 +17,13 @@ use crate::backoff::Backoff;
 
 const STATEMENT_TIMEOUT: Duration = Duration::from_secs(5);
 
+type Straggler = Box<dyn FnOnce(&mut Store, &mut Witness) -> Verdict>;
+
 #[derive(Default)]
 pub struct Postgres {
     pub statements: Cell<u64>,
+    /// The last commit sent for each run. A copy arrives at the worst time: just after a claim.
+    pub stragglers: RefCell<BTreeMap<RunId, Straggler>>,
     down_until: Cell<Duration>,
     /// Those that hold their locks.
     sessions: RefCell<Vec<(ServerId, Rc<Pipe<Notice>>)>>,

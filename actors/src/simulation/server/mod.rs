@@ -206,10 +206,15 @@ impl Boot {
         busy: &Rc<Busy>,
         claim: impl FnOnce(&mut Store) -> Vec<RunId> + 'static,
     ) -> Option<usize> {
-        let id = self.id;
+        let (id, world) = (self.id, self.server.world.clone());
         let witnessed = self.server.query(move |store, witness| {
             let runs = claim(store);
-            runs.iter().for_each(|run| witness.claimed(*run, id));
+            for run in &runs {
+                witness.claimed(*run, id);
+                if let Some(straggler) = world.postgres.stragglers.borrow_mut().remove(run) {
+                    straggler(store, witness);
+                }
+            }
             runs
         });
         self.drive(busy, witnessed).await

@@ -123,6 +123,8 @@ impl Run {
             }
             verdict
         };
+        let stragglers = &self.boot.server.world.postgres.stragglers;
+        stragglers.borrow_mut().insert(fence.run, Box::new(statement.clone()));
         let mut backoff = Backoff::millis(2, 500);
         let verdict = loop {
             if !self.boot.is_live() {
