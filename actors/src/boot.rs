@@ -7,6 +7,7 @@ use std::time::Duration;
 use actix::dev::channel::channel;
 use actix::{Addr, Context};
 use dashmap::DashMap;
+use futures::future::{FutureExt, lazy};
 use holdover_config::environment::LOCAL;
 use holdover_storage::{Fence, Generation, Head, RunId, ServerId, Status, StorageError};
 use tokio::sync::{RwLock, RwLockReadGuard, oneshot, watch};
@@ -29,6 +30,12 @@ use crate::writer::Writer;
 
 /// How long runs get to commit what is pending when they are handed over.
 const RELEASE_PATIENCE: Duration = Duration::from_secs(5);
+
+/// Runs that leave together wait for each other at the next server, so they leave in waves.
+const MIN_WAVE: usize = 12;
+const WAVE_GAP: Duration = Duration::from_millis(30);
+/// Three seconds of them, which leaves time to exit within the shortest usual grace.
+const MAX_WAVES: usize = 100;
 
 /// Keeps one statement within its deadline even if every run has the largest prompt.
 const RUNS_PER_LOAD: usize = 128;
@@ -187,17 +194,22 @@ impl Boot {
         Ok(())
     }
 
-    /// Closes an abandoned run. Its checkpoint cannot say where its Runner is, but the markers on
-    /// the Runners' disk can. One that is elsewhere is refused, and ends with its grace.
+    /// Closes an abandoned run. Its checkpoint cannot say where its Runner is, but its summary
+    /// can. One that is out of reach is refused, and ends with its grace.
     fn discard(self: &Arc<Self>, fence: Fence, head: &Head, busy: Busy) {
         let node = self.node.clone();
-        let state_dir = open_spec(head)
-            .map_or(node.config.environments[LOCAL].clone(), |s| s.agent.environment)
-            .state_dir;
-        let first = Place::new(&node.local.host, &state_dir, head.lineage, None);
+        let facts = head.summary.runner.as_ref();
+        let named = facts.and_then(|facts| node.config.environments.get(&facts.environment));
+        let configured = named.unwrap_or(&node.config.environments[LOCAL]).clone();
+        let environment = open_spec(head).map_or(configured, |spec| spec.agent.environment);
+        let first = Place::new(&node.surroundings.host, &environment, head.lineage, None);
+        let last = facts.and_then(|facts| first.labelled(&facts.launch)).unwrap_or(first);
         let registry = self.registry.clone();
         let discard = async move {
-            node.local.end_earlier(&Place { launch: u32::MAX, ..first }).await;
+            let driver = node.drivers.of(&environment);
+            if let Err(fault) = driver.terminate(&last, None, Duration::ZERO).await {
+                tracing::warn!(run = %fence.run, %fault, "an abandoned run's Runner is left");
+            }
             let closed = patiently(|| node.store.close(fence)).await;
             let exit = Some(closed.map_or_else(Exit::Failed, Exit::Closed));
             registry.do_send(Event::RunEnded { run: fence.run, exit, busy });
@@ -207,7 +219,10 @@ impl Boot {
 
     /// Holds a run that cannot be driven, without touching its checkpoint.
     pub async fn park(&self, head: &Head, reason: Reason) -> Result<(), StorageError> {
-        tracing::error!(run = %head.run, code = %reason.code, "{}", reason.message);
+        let (run, generation) = (head.run, head.generation.0);
+        tracing::error_span!("run", %run, generation, server = %self.id)
+            .in_scope(|| tracing::error!(code = %reason.code, "{}", reason.message));
+        self.node.metrics.hold(reason.code);
         let store = &self.node.store;
         let fence = Fence { run: head.run, owner: self.id, generation: head.generation };
         store.park(fence, &reason.hold(head.run, &[Action::Retry], now())).await?;
@@ -232,16 +247,19 @@ impl Boot {
         if let Some(replaced) = self.runs.insert(run, handle) {
             replaced.abort.cancel();
         }
-        let span = tracing::info_span!("run", %run, generation = generation.0);
+        // At the highest level, so that no filter keeps a line and drops what it is about.
+        let span = tracing::error_span!("run", %run, generation = generation.0, server = %self.id);
         let boot = self.clone();
         self.node.next_arbiter().spawn_fn(move || {
             let (exit, exited) = oneshot::channel();
             let (owner, working) = (boot.clone(), busy.clone());
-            let actor = async move {
+            // An async block would keep room for `opened` beside the actor that it becomes.
+            let actor = lazy(move |_| {
                 tracing::debug!("claimed");
                 let actor = RunActor::new(owner, working, opened, feed, exit);
-                Context::with_receiver(receiver).into_future(actor).await;
-            };
+                Context::with_receiver(receiver).into_future(actor)
+            })
+            .flatten();
             // Boxed, or the task that watches it would keep room for it too.
             let actor = Box::pin(actor.instrument(span));
             actix::spawn(async move {
@@ -256,7 +274,13 @@ impl Boot {
     /// Hands every run over. The server must already be draining.
     pub async fn release_runs(&self) -> Result<(), StorageError> {
         let _alone = self.claiming.write().await;
-        self.runs.iter().for_each(|run| run.address.do_send(Feeding(Input::Release)));
+        let runs: Vec<_> = self.runs.iter().map(|run| run.address.clone()).collect();
+        let waves = runs.chunks(MIN_WAVE.max(runs.len().div_ceil(MAX_WAVES)));
+        let mut beat = tokio::time::interval(WAVE_GAP);
+        for wave in waves {
+            beat.tick().await;
+            wave.iter().for_each(|run| run.do_send(Feeding(Input::Release)));
+        }
         let (deadline, mut backoff) = (Instant::now() + RELEASE_PATIENCE, Backoff::millis(1, 50));
         while !self.runs.is_empty() && Instant::now() < deadline {
             backoff.wait().await;
