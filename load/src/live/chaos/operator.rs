@@ -207,8 +207,11 @@ impl Operator<'_> {
     }
 
     async fn view(&self, case: &Case<'_>, run: RunId) -> Result<()> {
+        if !case.script.viewed {
+            return Ok(());
+        }
         let (mut text, mut last_id) = (String::new(), "0.0".to_owned());
-        while case.script.viewed {
+        loop {
             let Ok(Ok(mut events)) =
                 timeout(REPLY_PATIENCE, viewer::connect(self.api, run, &last_id)).await
             else {
@@ -230,7 +233,6 @@ impl Operator<'_> {
                 last_id = event.id;
             }
         }
-        Ok(())
     }
 
     async fn get(&self, path: &str) -> Result<Value> {
