@@ -82,7 +82,10 @@ impl Courier {
     }
 
     /// Gives how long to wait before looking again, if anything is owed.
-    async fn begin_due(&self, attempts: &mut JoinSet<()>) -> Result<Option<Duration>, StorageError> {
+    async fn begin_due(
+        &self,
+        attempts: &mut JoinSet<()>,
+    ) -> Result<Option<Duration>, StorageError> {
         let (store, name) = (self.controller.store(), self.name.as_str());
         match patiently(|| store.next_delivery(name)).await? {
             Some(Duration::ZERO) => {}

@@ -63,7 +63,8 @@ impl Store {
         error: &str,
         retry_in: Option<Duration>,
     ) -> Result<(), StorageError> {
-        let sql = "UPDATE deliveries SET last_error = $4, due_at = now() + make_interval(secs => $5)
+        let sql =
+            "UPDATE deliveries SET last_error = $4, due_at = now() + make_interval(secs => $5)
                    WHERE run = $1 AND webhook = $2 AND attempts = $3
                    RETURNING pg_notify(current_schema(), $6)";
         let Delivery { run, webhook, attempts, .. } = delivery;

@@ -27,8 +27,9 @@ async fn a_killed_agent_fails_its_turn_and_the_next_resumes(world: World) {
 
     let log = eventually("the agent's diagnostics", async || {
         let logs = files(&world.directory("runners")).into_iter();
-        let mut logs =
-            logs.filter(|path| path.extension() == Some("log".as_ref())).flat_map(fs::read_to_string);
+        let mut logs = logs
+            .filter(|path| path.extension() == Some("log".as_ref()))
+            .flat_map(fs::read_to_string);
         logs.find(|log| log.contains("agent: key="))
     })
     .await;
