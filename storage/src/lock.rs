@@ -8,6 +8,12 @@ use tokio_postgres::{AsyncMessage, Client};
 
 use crate::{Notice, RELEASE, RecordError, ServerId, StorageError, Store};
 
+/// An admission that lands after its server gave up, or a release that overtakes a close, leaves a
+/// run that nobody is told of. That server's next renewal or rest tells.
+const ANNOUNCE_UNOWNED: &str = "(SELECT pg_notify(current_schema(), '{\"kind\":\"unowned\"}') \
+    FROM heads h WHERE h.owner IS NULL AND NOT h.parked \
+    AND NOT EXISTS (SELECT FROM heads e WHERE e.task = h.task AND e.number < h.number) LIMIT 1)";
+
 /// A renewal goes over this connection, so its success also shows that the lock is still held.
 pub struct LockSession {
     client: Client,
@@ -95,7 +101,8 @@ impl LockSession {
         let lease_ms = lease.as_millis() as u64;
         let notice = Notice::Busy { server: self.server, address: address.into(), lease_ms };
         let (seconds, notice) = (lease.as_secs_f64(), notice.payload());
-        let row = self.client.query_opt(sql, &[&self.server, &seconds, &notice]).await?;
+        let sql = format!("{sql}, {ANNOUNCE_UNOWNED}");
+        let row = self.client.query_opt(&sql, &[&self.server, &seconds, &notice]).await?;
         Ok(row.map(|row| row.try_get(0)).transpose()?)
     }
 
@@ -108,7 +115,8 @@ impl LockSession {
                    FROM (SELECT count(*) AS owned FROM heads WHERE owner = $1) runs WHERE id = $1 \
                    RETURNING owned, CASE WHEN NOT busy THEN pg_notify(current_schema(), $2) END";
         let notice = Notice::Idle { server: self.server }.payload();
-        let row = self.client.query_opt(sql, &[&self.server, &notice]).await?;
+        let sql = format!("{sql}, {ANNOUNCE_UNOWNED}");
+        let row = self.client.query_opt(&sql, &[&self.server, &notice]).await?;
         Ok(row.map(|row| row.try_get(0)).transpose()?)
     }
 

@@ -47,6 +47,7 @@ impl Store {
         self.servers.get_mut(&server)?.expires = Some(self.now + lease);
         let lease_ms = lease.as_millis() as u64;
         self.notices.push(Notice::Busy { server, address: String::new(), lease_ms });
+        self.announce_unowned();
         Some(self.owned_by(server).len())
     }
 
@@ -54,7 +55,14 @@ impl Store {
         let owned = self.owned_by(server).len();
         self.servers.get_mut(&server)?.expires.take_if(|_| owned == 0);
         self.notices.extend((!self.is_busy(server)).then_some(Notice::Idle { server }));
+        self.announce_unowned();
         Some(owned)
+    }
+
+    fn announce_unowned(&mut self) {
+        let is_ownerless = |run: &RunId| self.head(*run).is_some_and(|head| head.owner.is_none());
+        let any = self.unowned().iter().any(is_ownerless);
+        self.notices.extend(any.then_some(Notice::Unowned));
     }
 
     pub fn peers(&self, me: ServerId) -> Vec<Peer> {

@@ -46,6 +46,8 @@ fn the_seeds_that_found_faults_pass() {
     play([107, 533, 1007, 1200]);
     // A server turned idle with a run from a claim whose reply was lost, and then died unwatched.
     play([717, 1253, 1353, 1563]);
+    // A run was left without an owner, and no server was told.
+    play([75478, 84652]);
 }
 
 #[test]
