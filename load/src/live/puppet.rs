@@ -59,7 +59,9 @@ impl Puppet {
     /// Calls the finish tool, which a server answers with a command.
     pub async fn call_finish(&self) -> Result<()> {
         let input = json!({ "reportedWorkDisposition": "done", "summary": "Finished." });
-        let reply = oneshot::channel().0;
+        let (reply, result) = oneshot::channel();
+        // A call whose result nobody waits for is abandoned.
+        tokio::spawn(result);
         self.report(Report::ToolCall { name: FINISH_TOOL.into(), input, reply }).await
     }
 
