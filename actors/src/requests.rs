@@ -290,14 +290,17 @@ impl Controller {
         self.post(run, &Control::Steer { text }, RequestError::NotRunning).await
     }
 
-    /// `result` is what the agent gets for a call that [`Action::Happened`].
+    /// `result` is what the agent gets for a call that [`Action::Happened`]. `since` keeps a late
+    /// or repeated request from ruling on a later hold.
     pub async fn resolve(
         &self,
         run: &RunRecord,
         action: Action,
         result: Option<Value>,
+        since: Option<jiff::Timestamp>,
     ) -> Result<(), RequestError> {
-        let hold = run.summary.hold.as_ref().ok_or(RequestError::NotHeld)?;
+        let hold = run.summary.hold.as_ref().filter(|hold| since.is_none_or(|at| at == hold.since));
+        let hold = hold.ok_or(RequestError::NotHeld)?;
         if !hold.actions.contains(&action.to_string()) {
             return Err(RequestError::InvalidAction(hold.actions.join(", ")));
         } else if result.is_some() && action != Action::Happened {

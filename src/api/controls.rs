@@ -5,7 +5,9 @@ use actix_web::http::StatusCode;
 use actix_web::web::{Path, Payload};
 use holdover_actors::hold::Action;
 use holdover_config::Name;
+use holdover_config::schema::Time;
 use holdover_storage::{RunFilter, RunId, StopRequest};
+use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -97,12 +99,15 @@ pub(super) struct Resolution {
     action: Action,
     /// With `happened`: the result that the agent gets.
     result: Option<Value>,
+    /// The `since` of the hold that is meant. Any other hold is then left as it is.
+    #[schemars(with = "Option<Time>")]
+    since: Option<Timestamp>,
 }
 
 pub(super) async fn resolve(api: Shared, caller: Caller, run: Path<RunId>, body: Payload) -> Reply {
     let record = caller.run(&api, *run).await?;
-    let Resolution { action, result } = input::body(body).await?;
-    api.controller.resolve(&record, action, result).await?;
+    let Resolution { action, result, since } = input::body(body).await?;
+    api.controller.resolve(&record, action, result, since).await?;
     reply(&api, &caller, StatusCode::ACCEPTED, *run).await
 }
 

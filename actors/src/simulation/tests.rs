@@ -39,7 +39,7 @@ fn the_promises_hold_through_every_kind_of_fault() {
     }
 }
 
-/// A change to the model gives a seed another schedule, so each fault has a plain test as well.
+/// A change to the model can give a seed another schedule, which may no longer reach its fault.
 #[test]
 fn the_seeds_that_found_faults_pass() {
     // A command that a forced Stop had withdrawn before its commit was sent.

@@ -98,7 +98,9 @@ pub struct Resolve {
 
 impl Action for Resolve {
     async fn run(self, api: &Api) -> Result<Exit> {
-        let body = json!({ "action": self.action.replace('-', "_"), "result": self.result });
+        let since = &self.id.get(api, &[]).await?["hold"]["since"];
+        let action = self.action.replace('-', "_");
+        let body = json!({ "action": action, "result": self.result, "since": since });
         let run = self.id.post(api, "resolve", &body).await?;
         api.confirm(&run, format!("Resolved. Follow it with `holdover logs -f {}`.", self.id.run))
     }

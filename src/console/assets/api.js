@@ -20,7 +20,7 @@ import { Problem, follow } from "./follow.js";
  * @property {number} generation
  * @property {{host: string, pid: number | null, environment?: string} | null} runner
  * @property {{kind: string, since: string, deadline: string | null, remedy: string} | null} waiting_on
- * @property {{code: string, message: string, actions: string[], call: string | null} | null} hold
+ * @property {{code: string, message: string, since: string, actions: string[], call: string | null} | null} hold
  * @property {{by: string, reason: string | null} | null} stop
  * @property {{disposition: string, summary: string | null} | null} result
  * @property {{code: string, message: string} | null} error

@@ -134,8 +134,7 @@ function resolution(run, name, refresh) {
   const given = h("textarea", { rows: 3, class: "mono", spellcheck: "false" });
   const act = async () => {
     const result = given.value.trim() ? parse(given.value) : undefined;
-    // Never repeated: a second request could clear the next hold.
-    await send("POST", `v1/runs/${run.id}/resolve`, { action: name, result });
+    await send("POST", `v1/runs/${run.id}/resolve`, { action: name, result, since: run.hold?.since });
     refresh();
   };
   if (name === "retry") return action({ label, act });

@@ -84,13 +84,16 @@ async fn killed_during_a_call_that_happened(world: World) {
     let resolve = format!("/v1/runs/{held}/resolve");
     let retry = charge.peer.post(&resolve, json!({ "action": "retry" })).await;
     retry.expect_problem(422, "invalid_action");
+    let for_another_hold = json!({ "action": "not_happened", "since": held["created_at"] });
+    charge.peer.post(&resolve, for_another_hold).await.expect_problem(409, "not_held");
 
     // One more takeover is no reason to try again.
     charge.peer.kill().await;
     let (third, other) = (world.serve().await, serve_aside(&world).await);
     assert_eq!(third.owns(&held).await["hold"], held["hold"]);
 
-    other.clear(&held, json!({ "action": "happened", "result": { "charged": true } })).await;
+    let (result, since) = (json!({ "charged": true }), &held["hold"]["since"]);
+    other.clear(&held, json!({ "action": "happened", "result": result, "since": since })).await;
     assert_eq!(charge.happened_once(&third, 1).await, json!({ "charged": true }));
     third.post(&resolve, json!({ "action": "not_happened" })).await.expect_problem(409, "not_held");
     assert_eq!(world.tools.calls().len(), 1);

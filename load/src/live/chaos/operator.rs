@@ -162,13 +162,14 @@ impl Operator<'_> {
         if case.seen.borrow().resolved.contains(&since) {
             return Ok(());
         }
-        let request = if hold["code"] == "tool_outcome_unknown" {
+        let mut request = if hold["code"] == "tool_outcome_unknown" {
             self.ledger.book.lock().testify(Deserialize::deserialize(&hold["call"])?)
         } else {
             // These faults destroy no other evidence.
             self.record.breach(Breach::HoldsWrong, format_args!("{}: {hold}", case.script.name));
             json!({ "action": "fail" })
         };
+        request["since"] = hold["since"].clone();
         let reply = self.ask(Method::POST, &format!("{run}/resolve"), &request, "").await;
         if reply.is_some_and(|(status, _)| status.is_success()) {
             self.record.note(format_args!("{} was resolved: {request}", case.script.name));
