@@ -25,7 +25,7 @@ use crate::lease::{Busy, Keeper, Lease};
 use crate::log::Feed;
 use crate::registry::{Event, Registry};
 use crate::run::machine::Input;
-use crate::run::{Exit, Feeding, Opened, RunActor, now, open_spec};
+use crate::run::{Exit, Feeding, Opened, ReleaseUnlinked, RunActor, now, open_spec};
 use crate::writer::Writer;
 
 /// How long runs get to commit what is pending when they are handed over.
@@ -275,11 +275,13 @@ impl Boot {
     pub async fn release_runs(&self) -> Result<(), StorageError> {
         let _alone = self.claiming.write().await;
         let runs: Vec<_> = self.runs.iter().map(|run| run.address.clone()).collect();
-        let waves = runs.chunks(MIN_WAVE.max(runs.len().div_ceil(MAX_WAVES)));
+        runs.iter().for_each(|run| run.do_send(ReleaseUnlinked));
+        let wave = MIN_WAVE.max(runs.len().div_ceil(MAX_WAVES));
+        let mut staying = runs.iter().filter(|run| run.connected()).peekable();
         let mut beat = tokio::time::interval(WAVE_GAP);
-        for wave in waves {
+        while staying.peek().is_some() {
             beat.tick().await;
-            wave.iter().for_each(|run| run.do_send(Feeding(Input::Release)));
+            staying.by_ref().take(wave).for_each(|run| run.do_send(Feeding(Input::Release)));
         }
         let (deadline, mut backoff) = (Instant::now() + RELEASE_PATIENCE, Backoff::millis(1, 50));
         while !self.runs.is_empty() && Instant::now() < deadline {

@@ -243,6 +243,21 @@ impl Handler<Frames> for RunActor {
     }
 }
 
+/// Releases the run if no Runner is connected, since nobody then feels a pause.
+#[derive(Message)]
+#[rtype(result = "()")]
+pub(crate) struct ReleaseUnlinked;
+
+impl Handler<ReleaseUnlinked> for RunActor {
+    type Result = ();
+
+    fn handle(&mut self, _: ReleaseUnlinked, ctx: &mut Context<Self>) {
+        if self.links.is_empty() {
+            self.feed_machine(Input::Release, ctx);
+        }
+    }
+}
+
 #[derive(Message)]
 #[rtype(result = "()")]
 pub(crate) struct Mail(pub Inbox);

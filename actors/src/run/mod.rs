@@ -15,7 +15,9 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-pub(crate) use self::actor::{Admit, Attach, Exit, Feeding, Frames, Mail, RunActor};
+pub(crate) use self::actor::{
+    Admit, Attach, Exit, Feeding, Frames, Mail, ReleaseUnlinked, RunActor,
+};
 pub use self::record::seal;
 pub(crate) use self::record::{Opened, open_spec, open_state, state_in};
 pub use self::spec::Spec;
