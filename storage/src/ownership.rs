@@ -118,6 +118,7 @@ impl Store {
                 cost_micros = c.cost_micros + excluded.cost_micros,
                 incomplete_runs = c.incomplete_runs + excluded.incomplete_runs";
         let Fence { run, owner, generation } = fence;
+        let _turn = self.closes.acquire().await;
         self.requests.query(sql, &[&run, &owner, &generation]).await?;
         // Read after the commit. An admission claims after its own, so one of the two sees the other.
         let sql = "SELECT n.run FROM runs r, LATERAL (

@@ -3,11 +3,14 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use holdover_config::{DEFAULT_SCHEMA, MasterKey};
+use tokio::sync::Semaphore;
 
 use crate::pool::{Dialer, Pool};
 use crate::{Keyring, OpenError, migrate};
 
 const REQUEST_CONNECTIONS: usize = 10;
+/// A company's closes wait for each other at its totals, so a thousand at once would fill the pool.
+const CLOSES_AT_ONCE: usize = 3;
 
 #[derive(Debug, Clone)]
 pub struct StoreOptions {
@@ -33,6 +36,7 @@ pub struct Shared {
     /// For takeovers. With the lock connection, which renews, that makes two for liveness.
     pub(crate) liveness: Pool,
     pub(crate) requests: Pool,
+    pub(crate) closes: Semaphore,
     pub keyring: Keyring,
     pub options: StoreOptions,
 }
@@ -56,6 +60,7 @@ impl Store {
             checkpoints: pool(options.checkpoint_connections, 15),
             liveness: pool(1, 10),
             requests: pool(REQUEST_CONNECTIONS, 4),
+            closes: Semaphore::new(CLOSES_AT_ONCE),
             dialer,
             keyring,
             options,
