@@ -274,14 +274,14 @@ impl Boot {
     /// Hands every run over. The server must already be draining.
     pub async fn release_runs(&self) -> Result<(), StorageError> {
         let _alone = self.claiming.write().await;
-        let runs: Vec<_> = self.runs.iter().map(|run| run.address.clone()).collect();
+        let mut runs: Vec<_> = self.runs.iter().map(|run| run.address.clone()).collect();
         runs.iter().for_each(|run| run.do_send(ReleaseUnlinked));
         let wave = MIN_WAVE.max(runs.len().div_ceil(MAX_WAVES));
-        let mut staying = runs.iter().filter(|run| run.connected()).peekable();
         let mut beat = tokio::time::interval(WAVE_GAP);
-        while staying.peek().is_some() {
+        while !runs.is_empty() {
             beat.tick().await;
-            staying.by_ref().take(wave).for_each(|run| run.do_send(Feeding(Input::Release)));
+            runs.retain(Addr::connected);
+            runs.drain(..wave.min(runs.len())).for_each(|run| run.do_send(Feeding(Input::Release)));
         }
         let (deadline, mut backoff) = (Instant::now() + RELEASE_PATIENCE, Backoff::millis(1, 50));
         while !self.runs.is_empty() && Instant::now() < deadline {
