@@ -12,6 +12,7 @@ pub(crate) const LOCKS_SETTLE: Duration = Duration::from_secs(5);
 const DIAL_WINDOW: Duration = Duration::from_secs(2);
 /// Lets peers take their shares before the next is worked out.
 const SHARE_INTERVAL: Duration = Duration::from_millis(50);
+/// The most runs that one statement claims.
 const MAX_CLAIM: usize = 500;
 
 /// What a server believes of its own lease.
@@ -20,6 +21,7 @@ pub(crate) struct Term {
     /// How many things need the lease.
     pub holders: usize,
     /// Counted from before the renewing statement was sent, so it passes before the database's.
+    /// `None` while the server is idle.
     pub valid_until: Option<Instant>,
 }
 
@@ -28,6 +30,7 @@ impl Term {
         self.valid_until.is_some_and(|until| now < until)
     }
 
+    /// When a third of the lease has passed.
     pub fn renewal_due(&self, duration: Duration) -> Option<Instant> {
         self.valid_until.map(|until| until - duration * 2 / 3)
     }
@@ -44,7 +47,8 @@ impl Term {
         self.holders == 0
     }
 
-    /// Whether the database has taken what it was just told: it lets no owner of runs rest.
+    /// Whether the database now agrees with this term. It keeps a server busy that asked to rest
+    /// while it owns runs.
     pub fn is_in_step(&self, owns_runs: bool) -> bool {
         self.valid_until.is_some() || !owns_runs
     }
@@ -59,6 +63,7 @@ impl Term {
     }
 }
 
+/// What a server makes of a peer's lease.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Standing {
     Live,
@@ -67,6 +72,8 @@ pub(crate) enum Standing {
     Doubtful,
 }
 
+/// `locks_settled` says that this server has been connected for [`LOCKS_SETTLE`], and `second_sign`
+/// that something besides its lock says that the peer is dead.
 pub(crate) fn standing(peer: &Peer, locks_settled: bool, second_sign: bool) -> Standing {
     match (peer.holds_lock, peer.lease_left) {
         (_, Some(Duration::ZERO)) => Standing::Dead,
@@ -123,5 +130,24 @@ mod tests {
         assert_eq!(standing(&peer(false, Some(9)), false, false), Standing::Doubtful);
         assert_eq!(standing(&peer(false, Some(9)), false, true), Standing::Dead);
         assert_eq!(standing(&peer(false, Some(9)), true, false), Standing::Dead);
+    }
+
+    #[test]
+    fn a_renewal_that_is_answered_after_the_deadline_does_not_count() {
+        let (start, lease) = (Instant::now(), Duration::from_secs(60));
+        let mut term = Term { holders: 1, valid_until: None };
+        assert!(term.renewed(start, lease, start + lease / 2));
+        assert_eq!(term.renewal_due(lease), Some(start + lease / 3));
+
+        assert!(!term.renewed(start + lease / 2, lease, start + lease));
+        assert!(!term.is_live(start + lease));
+    }
+
+    #[test]
+    fn unowned_runs_are_left_for_their_runners_to_dial_and_then_shared() {
+        let runs = |peers: &[Peer], waited| share(9, peers, waited).runs;
+        assert_eq!(runs(&[peer(false, None)], Duration::ZERO), 9);
+        assert_eq!(runs(&[peer(true, None)], DIAL_WINDOW / 2), 0);
+        assert_eq!(runs(&[peer(true, None)], DIAL_WINDOW), 5);
     }
 }

@@ -1,16 +1,20 @@
 //! The agent under a Runner. It plays its run's script, and tells the witness what it is told.
 
+use std::collections::BTreeMap;
+use std::mem::take;
 use std::rc::Rc;
 use std::time::Duration;
 
 use holdover_protocol::canonical::content_digest;
+use holdover_protocol::catalog::FINISH_TOOL;
 use holdover_protocol::command::{Command, CommandType};
 use holdover_protocol::runner::{Draft, Outcome};
 use holdover_storage::RunId;
 use serde_json::{Value, json};
 
-use super::executor::{chance, now, some_of};
-use super::plan::{Plan, Step};
+use super::executor::{chance, now, up_to};
+use super::incident::Incident;
+use super::plan::{Ordeal, Plan, Step};
 use super::{SECOND, World};
 
 #[derive(Default)]
@@ -26,7 +30,8 @@ struct Turn {
     due: Duration,
     /// So far, of the message that is being said.
     text: String,
-    open_calls: usize,
+    /// By name, with whether it may yet abandon the call.
+    open_calls: BTreeMap<String, bool>,
     interrupted: bool,
 }
 
@@ -46,30 +51,37 @@ impl Agent {
         run: RunId,
         command: &Command,
     ) -> (Outcome, Vec<Draft>) {
-        let (payload, mut events) = (&command.payload, Vec::new());
+        let (payload, mut events) = (|| command.payload.to_value(), Vec::new());
         let mut witness = world.witness.borrow_mut();
         match (command.kind, &mut self.turn) {
             (CommandType::RunPrepare, _) => {
-                self.thread = payload["provider"]["providerSessionId"].as_str().map(Into::into);
+                self.thread = payload()["provider"]["providerSessionId"].as_str().map(Into::into);
             }
             (CommandType::SessionOpen, _) => {
                 self.thread.get_or_insert_with(|| format!("thread-{}", world.next_number()));
                 events.push(Draft::new("session.started", &json!({})));
             }
             (CommandType::RunAttach, _) => {
-                witness.note("warm handoff");
+                world.tally.note(Incident::WarmHandoff);
                 events.push(Draft::new("run.attached", &json!({})));
             }
             (CommandType::TurnStart, turn) => {
-                let plan = witness.turn_began(run, self.thread.as_ref().unwrap(), &payload["text"]);
-                let (next, text, open_calls, interrupted) = Default::default();
-                *turn = Some(Turn { plan, due: now(), next, text, open_calls, interrupted });
+                witness.turn_began(run, self.thread.as_ref().unwrap(), &payload()["text"]);
+                *turn = Some(Turn {
+                    plan: world.plan(run),
+                    next: 0,
+                    due: now(),
+                    text: String::new(),
+                    open_calls: BTreeMap::new(),
+                    interrupted: false,
+                });
                 events.push(Draft::new("turn.started", &json!({})));
             }
-            (CommandType::TurnSteer, Some(_)) => witness.steered(run, &payload["text"]),
+            (CommandType::TurnSteer, Some(_)) => witness.steered(run, &payload()["text"]),
             (CommandType::ToolResult, Some(turn)) => {
-                witness.heard(run, payload);
-                turn.open_calls -= 1;
+                let result = payload();
+                turn.open_calls.remove(result["callId"].as_str().unwrap());
+                witness.heard(run, result);
             }
             (CommandType::TurnSteer | CommandType::ToolResult, None) => {
                 return (Outcome::Failed("There is no turn.".into()), events);
@@ -96,7 +108,7 @@ impl Agent {
         let turn = self.turn.as_ref().filter(|turn| !turn.interrupted)?;
         match turn.plan.script.get(turn.next) {
             Some(Step::Hang) => None,
-            Some(Step::Await) | None if turn.open_calls > 0 => None,
+            Some(Step::Await) | None if !turn.open_calls.is_empty() => None,
             _ => Some(turn.due),
         }
     }
@@ -108,7 +120,8 @@ impl Agent {
             return ending("turn.completed");
         };
         turn.next += 1;
-        turn.due = now() + if chance(0.5) { Duration::ZERO } else { some_of(SECOND) };
+        let hurries = turn.plan.ordeal == Some(Ordeal::FloodOfCalls) || chance(0.5);
+        turn.due = now() + if hurries { Duration::ZERO } else { up_to(SECOND) };
         let item =
             |text: &str| json!({ "kind": "agentMessage", "itemId": "message", "text": text });
         let (event_type, payload): (_, Value) = match step {
@@ -116,16 +129,23 @@ impl Agent {
                 turn.text += word;
                 ("item.delta", item(word))
             }
-            Step::EndMessage => ("item.completed", item(&std::mem::take(&mut turn.text))),
+            Step::EndMessage => ("item.completed", item(&take(&mut turn.text))),
             Step::Call { tool, name } => {
-                turn.open_calls += 1;
+                turn.open_calls.insert(name.clone(), *tool != FINISH_TOOL);
                 let input =
                     json!({ "name": name, "summary": name, "reportedWorkDisposition": "done" });
                 let content = json!({ "digest": content_digest(&input) });
                 let call = json!({ "callId": name, "operationId": tool, "input": input, "content": content });
                 ("semantic_tool.input", json!({ "semantic_tool": call }))
             }
-            Step::Use(tokens) => {
+            Step::Abandon => {
+                let abandon = |(name, may_abandon): (&String, &mut bool)| {
+                    let payload = json!({ "requestId": name });
+                    take(may_abandon).then(|| Draft::new("runtime_request.cancelled", &payload))
+                };
+                return turn.open_calls.iter_mut().filter_map(abandon).collect();
+            }
+            Step::UseTokens(tokens) => {
                 let mut usage = world.usage.borrow_mut();
                 let total = usage.entry(self.thread.clone().unwrap()).or_default();
                 *total += tokens;

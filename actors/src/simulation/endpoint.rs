@@ -2,14 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::{Rc, Weak};
-use std::time::Duration;
 
 use holdover_config::{Effect, Tool};
 use holdover_storage::{AttemptState, CallId, RunId};
 use serde_json::json;
 
 use super::World;
-use super::executor::{chance, now, sleep, some_of, timeout};
+use super::executor::{sleep, timeout, up_to};
+use super::incident::Incident;
+use super::plan::Ordeal;
 use crate::run::state::PendingCall;
 use crate::tools::ToolOutcome;
 
@@ -40,13 +41,13 @@ pub fn receipt(outcome: &ToolOutcome) -> Vec<u8> {
 
 pub struct Request {
     pub call: CallId,
-    pub timeout: Duration,
     world: Rc<World>,
     run: RunId,
     /// What the agent calls it, which owes nothing to the server's ids.
     name: String,
-    tool: Tool,
+    pub tool: Tool,
     voided: usize,
+    /// While this lives, an operator cannot say that the call has had no effect.
     _pending: Rc<()>,
 }
 
@@ -60,34 +61,43 @@ impl Request {
     ) -> Self {
         let (call, _pending) = (pending.id, Rc::new(()));
         world.endpoint.borrow_mut().pending.push((call, Rc::downgrade(&_pending)));
-        let name = pending.call.input["name"].as_str().unwrap().to_owned();
+        let name = pending.call.input.to_value()["name"].as_str().unwrap().to_owned();
         let (world, tool) = (world.clone(), tool.clone());
-        Self { call, timeout: tool.timeout, world, run, name, tool, voided, _pending }
+        Self { call, world, run, name, tool, voided, _pending }
     }
 
     /// The error is the state in which the attempt is left.
     pub async fn send(self, attempt: i32) -> Result<ToolOutcome, AttemptState> {
-        let stored = self.world.store.borrow().attempts(self.run, self.call);
+        let (world, run, call) = (self.world.clone(), self.run, self.call);
+        let stored = world.store.borrow().attempts(run, call);
         let has_intent = stored.iter().any(|stored| stored.number == attempt);
-        self.world.witness.borrow().calling(self.run, &self.name, has_intent, self.tool.approval);
+        world.witness.borrow_mut().calling(run, call, &self.tool, has_intent);
 
-        let (outside, patience) = (self.world.outside.clone(), self.timeout);
-        let trip = async move {
-            // Tools fail far more often than connections do.
-            let fails = |how| now() < self.world.storm && chance(0.05) && self.world.note(how);
-            sleep(self.world.latency()).await;
-            if fails("fault: tool refused") {
-                return Err(AttemptState::Refused);
-            } else if fails("fault: tool request lost") {
-                return Err(AttemptState::Unknown);
-            } else if fails("fault: tool request late") {
-                sleep(some_of(4 * patience)).await;
-            }
-            let outcome = self.arrive().ok_or(AttemptState::Refused)?;
-            sleep(some_of(patience / 2)).await;
-            if fails("fault: tool reply lost") { Err(AttemptState::Unknown) } else { Ok(outcome) }
-        };
-        timeout(patience, outside.run(trip)).await.flatten().unwrap_or(Err(AttemptState::Unknown))
+        let reply = timeout(self.tool.timeout, world.outside.run(self.travel())).await;
+        let reply = reply.flatten().unwrap_or(Err(AttemptState::Unknown));
+        if reply == Err(AttemptState::Unknown) {
+            world.witness.borrow_mut().unanswered(run, call);
+        }
+        reply
+    }
+
+    async fn travel(self) -> Result<ToolOutcome, AttemptState> {
+        let (world, patience) = (&self.world, self.tool.timeout);
+        let is_down = world.plan(self.run).ordeal == Some(Ordeal::ToolsDown);
+        sleep(world.latency()).await;
+        if is_down || world.frequent_mishap(Incident::ToolRefused) {
+            return Err(AttemptState::Refused);
+        } else if world.frequent_mishap(Incident::ToolRequestLost) {
+            return Err(AttemptState::Unknown);
+        } else if world.frequent_mishap(Incident::ToolRequestLate) {
+            sleep(up_to(4 * patience)).await;
+        }
+        let outcome = self.arrive().ok_or(AttemptState::Refused)?;
+        sleep(up_to(patience / 2)).await;
+        if world.frequent_mishap(Incident::ToolReplyLost) {
+            return Err(AttemptState::Unknown);
+        }
+        Ok(outcome)
     }
 
     fn arrive(&self) -> Option<ToolOutcome> {
@@ -107,9 +117,12 @@ impl Request {
         let key = (self.call, self.voided);
         let found = self.world.endpoint.borrow().receipts.get(&key).map(receipt);
         self.world.endpoint.borrow_mut().voided.extend(found.is_none().then_some(key));
-        self.world.note("receipt looked up");
         sleep(self.world.latency()).await;
-        let state = if found.is_some() { AttemptState::Done } else { AttemptState::Voided };
-        (!self.world.mishap("fault: tool reply lost")).then_some((state, found))
+        let (state, incident) = match found {
+            Some(_) => (AttemptState::Done, Incident::ReceiptFound),
+            None => (AttemptState::Voided, Incident::KeyVoided),
+        };
+        self.world.tally.note(incident);
+        (!self.world.mishap(Incident::ToolReplyLost)).then_some((state, found))
     }
 }

@@ -19,18 +19,20 @@ use tokio::time::Instant;
 
 thread_local! {
     static EXECUTOR: RefCell<Executor> = RefCell::new(Executor::new(0));
+    /// Only within [`digest_of`].
+    static HISTORY: RefCell<Option<DefaultHasher>> = const { RefCell::new(None) };
 }
 
 struct Executor {
     now: Duration,
     rng: Xoshiro256PlusPlus,
-    history: DefaultHasher,
-    last_id: u64,
-    tasks: BTreeMap<u64, Task>,
-    ready: Vec<u64>,
-    timers: BTreeMap<(Duration, u64), Waker>,
+    /// By [`TaskId`]. `None` once a task has ended, and while it is polled.
+    tasks: Vec<Option<Task>>,
+    ready: Vec<TaskId>,
+    timers: BTreeMap<Timer, Waker>,
+    timers_made: u64,
     /// A scope has ended, and its tasks are still to be dropped.
-    untidy: bool,
+    has_ended_tasks: bool,
 }
 
 struct Task {
@@ -39,27 +41,55 @@ struct Task {
     work: Pin<Box<dyn Future<Output = ()>>>,
 }
 
-struct TaskId(u64);
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct TaskId(usize);
 
 impl Wake for TaskId {
     fn wake(self: Arc<Self>) {
-        with(|it| it.ready.extend(Some(self.0).filter(|id| !it.ready.contains(id))));
+        with(|it| {
+            if !it.ready.contains(&self) {
+                it.ready.push(*self);
+            }
+        });
     }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Timer {
+    due: Duration,
+    number: u64,
 }
 
 impl Executor {
     fn new(seed: u64) -> Self {
-        let (now, history, last_id, tasks, ready, timers, untidy) = Default::default();
-        let rng = SeedableRng::seed_from_u64(seed);
-        Self { now, rng, history, last_id, tasks, ready, timers, untidy }
+        Self {
+            now: Duration::ZERO,
+            rng: SeedableRng::seed_from_u64(seed),
+            tasks: Vec::new(),
+            ready: Vec::new(),
+            timers: BTreeMap::new(),
+            timers_made: 0,
+            has_ended_tasks: false,
+        }
     }
 
-    fn next_id(&mut self) -> u64 {
-        self.last_id += 1;
-        self.last_id
+    fn set_timer(&mut self, due: Duration, waker: &Waker) -> Timer {
+        self.timers_made += 1;
+        let timer = Timer { due, number: self.timers_made };
+        self.timers.insert(timer, waker.clone());
+        timer
+    }
+
+    fn take_ended_tasks(&mut self) -> Vec<Task> {
+        if !std::mem::take(&mut self.has_ended_tasks) {
+            return Vec::new();
+        }
+        let slots = self.tasks.iter_mut();
+        slots.filter_map(|slot| slot.take_if(|task| task.scope.has_ended())).collect()
     }
 }
 
+/// Nothing may be woken or dropped inside `work`, since that comes back here.
 fn with<T>(work: impl FnOnce(&mut Executor) -> T) -> T {
     EXECUTOR.with_borrow_mut(work)
 }
@@ -91,11 +121,19 @@ impl Scope {
 
     pub fn end(&self) {
         self.ended.set(true);
-        with(|it| it.untidy = true);
+        with(|it| it.has_ended_tasks = true);
     }
 
     pub fn freeze(&self, time: Duration) {
         self.frozen_until.update(|until| until.max(now() + time));
+    }
+
+    pub fn is_frozen(&self) -> bool {
+        now() < self.thaws_at()
+    }
+
+    fn thaws_at(&self) -> Duration {
+        self.lineage().map(|scope| scope.frozen_until.get()).max().unwrap_or_default()
     }
 
     pub fn spawn(self: &Rc<Self>, work: impl Future<Output = ()> + 'static) {
@@ -103,9 +141,9 @@ impl Scope {
             return;
         }
         with(|it| {
-            let id = it.next_id();
-            let waker = Arc::new(TaskId(id)).into();
-            it.tasks.insert(id, Task { scope: self.clone(), waker, work: Box::pin(work) });
+            let id = TaskId(it.tasks.len());
+            let waker = Arc::new(id).into();
+            it.tasks.push(Some(Task { scope: self.clone(), waker, work: Box::pin(work) }));
             it.ready.push(id);
         });
     }
@@ -123,7 +161,7 @@ impl Scope {
 
 /// Drops whatever is left of the last schedule, and begins another.
 pub fn reset(seed: u64) {
-    while let Some(task) = with(|it| it.tasks.pop_first()) {
+    while let Some(task) = with(|it| it.tasks.pop()) {
         drop(task);
     }
     with(|it| *it = Executor::new(seed));
@@ -132,37 +170,36 @@ pub fn reset(seed: u64) {
 /// Polls one task, moving the clock if none is ready, and gives its scope.
 pub fn step() -> Rc<Scope> {
     loop {
-        if with(|it| std::mem::take(&mut it.untidy)) {
-            let has_ended = |_: &u64, task: &mut Task| task.scope.has_ended();
-            drop(with(|it| Vec::from_iter(it.tasks.extract_if(.., has_ended))));
-        }
+        drop(with(Executor::take_ended_tasks));
         if with(|it| it.ready.is_empty()) {
-            let ((due, _), waker) = with(|it| it.timers.pop_first()).expect("a deadlock");
-            with(|it| it.now = due);
+            let (timer, waker) = with(|it| it.timers.pop_first()).expect("a deadlock");
+            with(|it| it.now = timer.due);
             waker.wake();
         }
         let id = with(|it| it.ready.swap_remove(it.rng.random_range(0..it.ready.len())));
-        let Some(mut task) = with(|it| it.tasks.remove(&id)) else { continue };
+        let Some(mut task) = with(|it| it.tasks[id.0].take()) else { continue };
         let scope = task.scope.clone();
-        let thaw = scope.lineage().map(|scope| scope.frozen_until.get()).max().unwrap_or_default();
         remember((id, now()));
-        if now() < thaw {
-            with(|it| it.timers.insert((thaw, id), task.waker.clone()));
+        if scope.is_frozen() {
+            with(|it| it.set_timer(scope.thaws_at(), &task.waker));
         } else if task.work.as_mut().poll(&mut Context::from_waker(&task.waker)).is_ready() {
             return scope;
         }
-        with(|it| it.tasks.insert(id, task));
+        with(|it| it.tasks[id.0] = Some(task));
         return scope;
     }
 }
 
 /// Adds to the digest by which two plays of a seed are compared.
 pub fn remember(fact: impl Hash) {
-    with(|it| fact.hash(&mut it.history));
+    HISTORY.with_borrow_mut(|history| history.iter_mut().for_each(|history| fact.hash(history)));
 }
 
-pub fn digest() -> u64 {
-    with(|it| it.history.finish())
+/// A digest of every step and every frame of `play`.
+pub fn digest_of(play: impl FnOnce()) -> u64 {
+    HISTORY.set(Some(DefaultHasher::new()));
+    play();
+    HISTORY.take().unwrap().finish()
 }
 
 pub fn now() -> Duration {
@@ -193,7 +230,7 @@ pub fn pick<T: Clone>(choices: &[T]) -> T {
 }
 
 /// Up to `limit`, and as often a small part of it as a large one.
-pub fn some_of(limit: Duration) -> Duration {
+pub fn up_to(limit: Duration) -> Duration {
     Duration::from_millis(between(0..limit.as_millis() as i64 + 1) as u64 >> pick(&[0, 0, 3, 7]))
 }
 
@@ -201,21 +238,22 @@ pub fn seed() -> [u8; 32] {
     with(|it| it.rng.random())
 }
 
+/// [`Duration::MAX`] is for ever.
 pub async fn sleep(time: Duration) {
-    struct Timer((Duration, u64));
+    struct Alarm(Option<Timer>);
 
-    impl Drop for Timer {
+    impl Drop for Alarm {
         fn drop(&mut self) {
-            with(|it| it.timers.remove(&self.0));
+            self.0.inspect(|timer| _ = with(|it| it.timers.remove(timer)));
         }
     }
 
-    let timer = Timer((now().saturating_add(time), with(Executor::next_id)));
+    let (due, mut alarm) = (now().saturating_add(time), Alarm(None));
     poll_fn(|context| {
-        if timer.0.0 <= now() {
+        if due <= now() {
             return Poll::Ready(());
-        } else if timer.0.0 < Duration::MAX {
-            with(|it| it.timers.insert(timer.0, context.waker().clone()));
+        } else if due < Duration::MAX && alarm.0.is_none() {
+            alarm.0 = Some(with(|it| it.set_timer(due, context.waker())));
         }
         Poll::Pending
     })

@@ -3,7 +3,7 @@
 //!
 //! Shipped code decides: the run's machine, the tool plan, the choice of a source, `ownership`, and
 //! the Runner's machine with the handshake, the channel and the codec. Everything that carries
-//! decisions out is a model: the actors (`server/`), the store, the Runners' machine and the agent.
+//! decisions out is a model: the actors (`server/`), the store, the environment and the agent.
 
 /// Prints a line of the schedule's story, if `HOLDOVER_TRACE` is set.
 macro_rules! trace {
@@ -30,10 +30,10 @@ macro_rules! promise {
 }
 
 mod agent;
-mod contract;
 mod endpoint;
 mod executor;
 mod faults;
+mod incident;
 mod network;
 mod people;
 mod plan;
@@ -54,8 +54,11 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use holdover_config::Timing;
+use holdover_storage::RunId;
 
-use self::executor::{Scope, between, chance, now, pick, sleep, some_of, timeout};
+use self::executor::{Scope, between, chance, pick, sleep, timeout};
+use self::faults::Storm;
+use self::incident::{Counts, Tally};
 use self::plan::{CONFIG, Plan};
 use self::server::{Boot, Server};
 use self::witness::Witness;
@@ -63,31 +66,24 @@ use crate::environment::Host;
 use crate::run::machine::Surroundings;
 
 const SECOND: Duration = Duration::from_secs(1);
-/// After the storm: for the longest outage, a lease, and the runs themselves.
-const TIME_TO_SETTLE: Duration = Duration::from_secs(1200);
+/// After the storm: for the longest outage, a lease, and a whole grace for each run of a task.
+const TIME_TO_SETTLE: Duration = Duration::from_secs(2400);
 /// Far more than any schedule that settles takes.
 const MAX_STEPS: u64 = 3_000_000;
 
 static TRACING: LazyLock<bool> = LazyLock::new(|| std::env::var_os("HOLDOVER_TRACE").is_some());
 
-/// How often each fault and each notable situation came about.
-type Tally = RefCell<BTreeMap<&'static str, u64>>;
-
-fn count(tally: &Tally, what: &'static str) {
-    trace!("{what}");
-    *tally.borrow_mut().entry(what).or_default() += 1;
-}
-
+/// Everything in one schedule.
 struct World {
-    here: Arc<Surroundings>,
-    /// Faults begin only before this time.
-    storm: Duration,
-    mishaps_per_message: f64,
-    strikes_per_step: f64,
+    surroundings: Arc<Surroundings>,
+    /// The size of every Runner's outbox.
+    outbox_bytes: u64,
+    storm: Storm,
     /// No server starts before this time.
-    dark_until: Cell<Duration>,
+    outage_ends: Cell<Duration>,
     /// Whatever outlives any process.
     outside: Rc<Scope>,
+    plans: RefCell<BTreeMap<RunId, Rc<Plan>>>,
     servers: RefCell<Vec<Rc<Server>>>,
     store: RefCell<store::Store>,
     postgres: postgres::Postgres,
@@ -100,8 +96,17 @@ struct World {
     last_number: Cell<u64>,
 }
 
-/// Plays the schedule of `seed`, and gives a digest of every step and every frame.
-fn simulate(seed: u64, tally: &Rc<Tally>) -> u64 {
+/// Plays the schedule of `seed`, and panics if it breaks a promise.
+fn simulate(seed: u64) -> Counts {
+    play(seed, Storm::random, World::random_runs)
+}
+
+/// Plays `story`, and then waits for every run to close and judges them.
+fn play<Story: Future<Output = ()> + 'static>(
+    seed: u64,
+    storm: fn() -> Storm,
+    story: impl FnOnce(Rc<World>) -> Story,
+) -> Counts {
     /// Tasks and servers refer to the world, and must go even after a panic.
     struct Teardown(Rc<World>);
 
@@ -114,23 +119,21 @@ fn simulate(seed: u64, tally: &Rc<Tally>) -> u64 {
     }
 
     executor::reset(seed);
-    let Teardown(world) = &Teardown(Rc::new(World::new(tally)));
-    let play = world.outside.child();
-    play.spawn(world.clone().play(play.clone()));
-    for steps in 0.. {
-        assert!(steps < MAX_STEPS, "the schedule does not settle: it spins");
-        if play.has_ended() {
-            *tally.borrow_mut().entry("steps").or_default() += steps;
-            break;
-        }
+    let Teardown(world) = &Teardown(Rc::new(World::new(storm())));
+    let (main, story) = (world.outside.child(), story(world.clone()));
+    main.spawn(world.clone().judge_after(story, main.clone()));
+    for _ in 0..MAX_STEPS {
         world.after_step(&executor::step());
+        if main.has_ended() {
+            return world.tally.take();
+        }
     }
-    executor::digest()
+    panic!("the schedule does not settle: it spins");
 }
 
 impl World {
-    fn new(tally: &Rc<Tally>) -> Self {
-        let here = Surroundings {
+    fn new(storm: Storm) -> Self {
+        let surroundings = Surroundings {
             host: Host { name: "here".into(), scope: "here".into(), container: false },
             timing: Timing {
                 lease: pick(&[9 * SECOND, 9 * SECOND, CONFIG.timing.lease]),
@@ -139,76 +142,66 @@ impl World {
             network: CONFIG.network.clone(),
             public_url: "http://balancer/".parse().unwrap(),
         };
-        let mut witness = Witness::default();
-        witness.tally = tally.clone();
-        let (dark_until, outside, servers, store, postgres) = Default::default();
-        let (site, endpoint, usage, last_number) = Default::default();
+        let (outbox_bytes, tally) = (pick(&[2000, 16 << 20]), Rc::<Tally>::default());
         Self {
-            here: Arc::new(here),
-            storm: SECOND * between(2..30) as u32,
-            mishaps_per_message: pick(&[0.0, 0.002, 0.01, 0.04]),
-            strikes_per_step: pick(&[0.0, 0.001, 0.004, 0.01]),
-            witness: witness.into(),
-            tally: tally.clone(),
-            dark_until,
-            outside,
-            servers,
-            store,
-            postgres,
-            site,
-            endpoint,
-            usage,
-            last_number,
+            surroundings: Arc::new(surroundings),
+            outbox_bytes,
+            storm,
+            outage_ends: Cell::default(),
+            outside: Rc::default(),
+            plans: RefCell::default(),
+            servers: RefCell::default(),
+            store: RefCell::default(),
+            postgres: postgres::Postgres::default(),
+            site: RefCell::default(),
+            endpoint: RefCell::default(),
+            usage: RefCell::default(),
+            witness: Witness::new(tally.clone(), outbox_bytes).into(),
+            tally,
+            last_number: Cell::default(),
         }
     }
 
-    async fn play(self: Rc<Self>, scope: Rc<Scope>) {
-        (0..between(1..4)).for_each(|_| Server::start(&self));
-        self.outside.spawn(self.clone().rage());
+    async fn random_runs(self: Rc<Self>) {
+        (0..between(1..4)).for_each(|_| _ = Server::start(&self));
+        self.outside.spawn(self.clone().strike_at_random_times());
         if chance(0.2) {
             self.outside.spawn(self.clone().pause());
         }
         let mut runs = Vec::new();
         for _ in 0..between(1..3) {
             let (session, task) = (self.new_id(), plan::task("task"));
-            let plans = (0..between(1..4)).map(|_| Plan::new(&self, session, &task));
+            let plans = (0..between(1..4)).map(|_| Plan::random(&self, session, &task));
             runs.extend(plans.map(|plan| self.outside.run(self.clone().see_through(plan))));
         }
-        if timeout(self.storm + TIME_TO_SETTLE, join_all(runs)).await.is_none() {
-            let store = self.store.borrow();
-            let open = store.runs.iter().filter(|(_, run)| run.head.is_some());
-            let open = Vec::from_iter(open.map(|(id, run)| (id, run.status, &run.summary.waiting)));
-            panic!("the schedule does not settle: {open:?}");
-        }
+        join_all(runs).await;
+    }
+
+    /// Ends `main`, its own scope, when all is judged.
+    async fn judge_after(self: Rc<Self>, story: impl Future<Output = ()>, main: Rc<Scope>) {
+        let is_told = timeout(self.storm.ends + TIME_TO_SETTLE, story).await.is_some();
         sleep(TIME_TO_SETTLE).await;
+        let open = self.open_runs();
+        assert!(is_told && open.is_empty(), "the schedule does not settle: {open:?}");
         assert!(self.site.borrow().living().is_empty(), "the schedule leaves a Runner behind");
         self.witness.borrow().judge();
 
         let before = self.postgres.statements.get();
         sleep(TIME_TO_SETTLE).await;
         promise!(6, self.postgres.statements.get() == before, "an idle server sends statements");
-        scope.end();
+        main.end();
     }
 
-    /// Counts an event. It is always true, so that it can end a condition.
-    fn note(&self, what: &'static str) -> bool {
-        count(&self.tally, what);
-        true
+    fn open_runs(&self) -> Vec<String> {
+        let describe = |(id, run): (&RunId, &store::Run)| {
+            let (owner, waiting) = (run.head.as_ref()?.owner, &run.summary.waiting);
+            Some(format!("{id} is {:?} under {owner:?}, waiting on {waiting:?}", run.status))
+        };
+        self.store.borrow().runs.iter().filter_map(describe).collect()
     }
 
-    fn mishap(&self, what: &'static str) -> bool {
-        now() < self.storm && chance(self.mishaps_per_message) && self.note(what)
-    }
-
-    fn latency(&self) -> Duration {
-        let delayed = self.mishap("fault: message delayed");
-        Duration::from_millis(between(0..4) as u64)
-            + if delayed { some_of(8 * SECOND) } else { Duration::ZERO }
-    }
-
-    /// By how many milliseconds some machine's clock is wrong.
-    fn skew(&self) -> i64 {
-        between(-30_000..30_000) / pick(&[1, 1000])
+    fn plan(&self, run: RunId) -> Rc<Plan> {
+        self.plans.borrow()[&run].clone()
     }
 
     fn boots(&self) -> Vec<Rc<Boot>> {

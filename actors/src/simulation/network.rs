@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use super::World;
 use super::executor::{Signal, chance, now, remember, sleep_until};
+use super::incident::Incident;
 
 /// A server's way to the database, or to the Runners. What is sent during a partition comes after it.
 #[derive(Default)]
@@ -104,7 +105,7 @@ impl Socket {
     pub fn send(&self, message: Message) {
         remember(&message);
         self.outgoing.send(message, self.world.latency());
-        if self.world.mishap("fault: socket broken") {
+        if self.world.mishap(Incident::SocketBroken) {
             let break_it = if chance(0.8) { Pipe::cut } else { Pipe::silence };
             [&self.incoming, &self.outgoing].into_iter().for_each(|pipe| break_it(pipe));
         }

@@ -7,8 +7,9 @@ use holdover_config::{Config, Lifecycle, Name};
 use holdover_protocol::catalog::FINISH_TOOL;
 use holdover_storage::{RunId, SessionId};
 use serde_json::Value;
+use strum::VariantArray;
 
-use super::executor::{between, chance, pick, some_of};
+use super::executor::{between, chance, pick, up_to};
 use super::{SECOND, World};
 use crate::run::Spec;
 
@@ -40,11 +41,30 @@ pub enum Step {
         tool: &'static str,
         name: String,
     },
+    /// Gives up on the calls that are open. Its Runner still waits for their results.
+    Abandon,
     /// Waits for the results of all calls so far.
     Await,
-    Use(u64),
+    UseTokens(u64),
     /// Only a Stop ends the turn.
     Hang,
+}
+
+/// Something rare that drives a run to one of its limits, whether or not the storm is over.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::VariantArray)]
+pub enum Ordeal {
+    /// Its agent begins with more calls at once than may be open.
+    FloodOfCalls,
+    /// More steers come at once than may wait.
+    FloodOfSteers,
+    /// Each of its tool requests is refused.
+    ToolsDown,
+    /// A remote environment fails for longer than a start may take.
+    EnvironmentDown,
+    /// Each Runner that is launched for it dies before it dials.
+    RunnersDie,
+    /// Once its turn has begun, no attempt of its Runner's gets as far as a welcome.
+    RunnerCutOff,
 }
 
 pub struct Plan {
@@ -52,6 +72,7 @@ pub struct Plan {
     pub session: SessionId,
     pub spec: Arc<Spec>,
     pub script: Vec<Step>,
+    pub ordeal: Option<Ordeal>,
 }
 
 /// The settings that a task's runs share.
@@ -59,7 +80,7 @@ pub fn task(name: &str) -> Spec {
     let (agent_name, agent) = pick(&Vec::from_iter(&CONFIG.agents));
     let mut agent = agent.clone();
     agent.lifecycle = if chance(0.6) { Lifecycle::Warm } else { Lifecycle::PerTurn };
-    agent.idle_timeout = SECOND + some_of(20 * SECOND);
+    agent.idle_timeout = SECOND + up_to(20 * SECOND);
     agent.keep_deltas = chance(0.75);
     agent.budget.max_tool_calls = chance(0.1).then_some(1);
     let task = Name::try_from(name.to_owned()).unwrap();
@@ -76,9 +97,13 @@ pub fn task(name: &str) -> Spec {
 }
 
 impl Plan {
-    pub fn new(world: &World, session: SessionId, task: &Spec) -> Rc<Self> {
+    pub fn random(world: &World, session: SessionId, task: &Spec) -> Rc<Self> {
         let call = |tool| Step::Call { tool, name: format!("call-{}", world.next_number()) };
-        let mut script = Vec::new();
+        let (mut script, ordeal) = (Vec::new(), chance(0.02).then(|| pick(Ordeal::VARIANTS)));
+        if ordeal == Some(Ordeal::FloodOfCalls) {
+            // These stay open until someone approves them.
+            script.extend((0..70).map(|_| call("refund")));
+        }
         for _ in 0..between(1..6) {
             match between(0..10) {
                 0..3 => {
@@ -86,15 +111,33 @@ impl Plan {
                     script.extend((0..between(1..8)).map(word).chain([Step::EndMessage]));
                 }
                 3..6 => script.extend([call(pick(&TOOLS)), Step::Await]),
-                6 => script.push(call(pick(&TOOLS))),
-                7 => script.push(Step::Use(between(1..1000) as u64)),
+                6 if chance(0.5) => script.push(call(pick(&TOOLS))),
+                6 => script.extend([call(pick(&TOOLS)), Step::Abandon]),
+                7 => script.push(Step::UseTokens(between(1..1000) as u64)),
                 _ => script.extend([call(FINISH_TOOL), Step::Await]),
             }
         }
         script.extend(chance(0.1).then_some(Step::Hang));
+        Self::add(world, session, task, script, ordeal)
+    }
+
+    /// A run whose turn ends at once.
+    pub fn silent(world: &World, session: SessionId, task: &Spec) -> Rc<Self> {
+        Self::add(world, session, task, Vec::new(), None)
+    }
+
+    fn add(
+        world: &World,
+        session: SessionId,
+        task: &Spec,
+        script: Vec<Step>,
+        ordeal: Option<Ordeal>,
+    ) -> Rc<Self> {
         let run: RunId = world.new_id();
         let spec = Spec { prompt: format!("prompt of {run}"), ..task.clone() };
-        Rc::new(Self { run, session, spec: Arc::new(spec), script })
+        let plan = Rc::new(Self { run, session, spec: Arc::new(spec), script, ordeal });
+        world.plans.borrow_mut().insert(run, plan.clone());
+        plan
     }
 
     /// Each call's tool and name.

@@ -5,13 +5,23 @@ use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::Duration;
 
+use holdover_storage::RunId;
+
 use super::World;
-use super::executor::{sleep, timeout};
+use super::executor::{now, sleep, timeout};
+use super::incident::Incident;
+use super::plan::Ordeal;
 use super::runner::Process;
+use super::witness::Blame;
 use crate::environment::{self, Launch, Place, Presence};
 
-/// A session, a run's number and that run's launch.
-type Name = (PathBuf, i32, u32);
+/// Names one launch. Within a session, a later launch has a greater name.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+struct Name {
+    session_dir: PathBuf,
+    run_number: i32,
+    launch: u32,
+}
 
 #[derive(Default)]
 pub struct Site {
@@ -21,7 +31,11 @@ pub struct Site {
 }
 
 fn name(place: &Place) -> Name {
-    (place.session_dir.clone(), place.run_number, place.launch)
+    Name {
+        session_dir: place.session_dir.clone(),
+        run_number: place.run_number,
+        launch: place.launch,
+    }
 }
 
 impl Site {
@@ -33,27 +47,38 @@ impl Site {
     fn others(&self, name: &Name) -> Vec<Name> {
         self.directories
             .iter()
-            .filter(|other| other.0 == name.0 && *other != name)
+            .filter(|other| other.session_dir == name.session_dir && *other != name)
             .cloned()
             .collect()
     }
 
     fn end(&mut self, world: &World, name: &Name) {
         if let Some(process) = self.markers.entry(name.clone()).or_default() {
-            process.end(world, Some("was killed by a server"));
+            process.end(world, Blame::Product);
         }
         self.directories.retain(|other| other != name);
     }
 }
 
 impl World {
+    /// Whether a remote environment fails to take a request for `run`, or to answer it.
+    pub fn environment_fails(&self, run: RunId) -> bool {
+        let is_down = self.plan(run).ordeal == Some(Ordeal::EnvironmentDown)
+            && now() < self.storm.ends + 2 * self.surroundings.timing.start_timeout;
+        let fails = is_down || self.mishap(Incident::EnvironmentFailed);
+        if fails {
+            self.witness.borrow_mut().environment_failed(run);
+        }
+        fails
+    }
+
     pub fn launch(self: &Rc<Self>, launch: Launch, may_start: bool) -> Presence {
         let (mut site, place) = (self.site.borrow_mut(), launch.place.clone());
         let name = name(&place);
         if !site.markers.contains_key(&name) {
             site.directories.push(name.clone());
-            for earlier in 1..name.2 {
-                site.markers.entry((name.0.clone(), name.1, earlier)).or_default();
+            for earlier in 1..name.launch {
+                site.markers.entry(Name { launch: earlier, ..name.clone() }).or_default();
             }
             let others = site.others(&name);
             if others.iter().any(|other| name < *other) {
@@ -65,7 +90,7 @@ impl World {
                 }
                 let session = &launch.identity.normalized_session_id;
                 let rivals = site.living().iter().filter(|it| it.session == *session).count();
-                self.witness.borrow_mut().launched(rivals);
+                self.witness.borrow_mut().launched(launch.identity.run_id.parse().unwrap(), rivals);
                 site.markers.insert(name, Some(Process::start(self, launch)));
             }
         }

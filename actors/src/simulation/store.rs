@@ -1,14 +1,16 @@
 //! The modelled store: each method is one statement of `holdover_storage::Store`, on values that
-//! are not sealed. `contract.rs` holds the two together.
+//! are not sealed. `tests::contract` holds the two together.
 
 mod attempts;
+mod claims;
 mod runs;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use holdover_storage::{Fence, Generation, Notice, Peer, RunId, ServerId};
+use holdover_storage::{Fence, Notice, Peer, RunId, ServerId};
 
+pub use self::claims::Claim;
 pub use self::runs::{Head, Run};
 
 #[derive(Default)]
@@ -27,7 +29,13 @@ struct Server {
     ready: bool,
     /// `None` while it is idle.
     expires: Option<Duration>,
+    /// What its claims and admissions have locked, and not yet committed. They end with the row.
+    locked_runs: BTreeSet<RunId>,
 }
+
+/// Another statement holds a lock on the row.
+#[derive(Debug)]
+pub struct RowLocked;
 
 impl Store {
     /// A session that still holds the lock is ended, and the next try gets it.
@@ -36,13 +44,15 @@ impl Store {
     }
 
     pub fn enrol(&mut self, server: ServerId) {
-        self.servers.insert(server, Server { ready: true, expires: None });
+        self.servers
+            .insert(server, Server { ready: true, expires: None, locked_runs: BTreeSet::new() });
     }
 
     pub fn set_unready(&mut self, server: ServerId) {
         self.servers.entry(server).and_modify(|row| row.ready = false);
     }
 
+    /// Gives how many runs the server owns, or `None` if it was marked dead.
     pub fn renew(&mut self, server: ServerId, lease: Duration) -> Option<usize> {
         self.servers.get_mut(&server)?.expires = Some(self.now + lease);
         let lease_ms = lease.as_millis() as u64;
@@ -51,12 +61,17 @@ impl Store {
         Some(self.owned_by(server).len())
     }
 
-    pub fn rest(&mut self, server: ServerId) -> Option<usize> {
+    /// Answers as [`Self::renew`] does.
+    pub fn rest(&mut self, server: ServerId) -> Result<Option<usize>, RowLocked> {
         let owned = self.owned_by(server).len();
-        self.servers.get_mut(&server)?.expires.take_if(|_| owned == 0);
+        let Some(row) = self.servers.get_mut(&server) else { return Ok(None) };
+        if !row.locked_runs.is_empty() {
+            return Err(RowLocked);
+        }
+        row.expires.take_if(|_| owned == 0);
         self.notices.extend((!self.is_busy(server)).then_some(Notice::Idle { server }));
         self.announce_unowned();
-        Some(owned)
+        Ok(Some(owned))
     }
 
     fn announce_unowned(&mut self) {
@@ -109,41 +124,6 @@ impl Store {
     fn passes(&self, fence: Fence) -> bool {
         let head = self.head(fence.run).map(|head| (head.owner, head.generation));
         head == Some((Some(fence.owner), fence.generation))
-    }
-
-    pub fn unowned(&self) -> Vec<RunId> {
-        let is_free = |head: &Head| head.owner.is_none_or(|it| !self.servers.contains_key(&it));
-        let heads =
-            self.heads().filter(|(run, head)| is_free(head) && self.active(*run) == Some(*run));
-        heads.map(|(run, _)| run).collect()
-    }
-
-    pub fn claim(&mut self, me: ServerId, runs: &[RunId]) -> Vec<RunId> {
-        self.take(me, self.unowned().into_iter().filter(|run| runs.contains(run)))
-    }
-
-    pub fn claim_some(&mut self, me: ServerId, limit: usize) -> Vec<RunId> {
-        self.take(me, self.unowned().into_iter().take(limit))
-    }
-
-    pub fn reclaim(&mut self, me: ServerId, driven: &[RunId]) -> Vec<RunId> {
-        self.take(me, self.owned_by(me).into_iter().filter(|run| !driven.contains(run)))
-    }
-
-    fn take(&mut self, me: ServerId, runs: impl Iterator<Item = RunId>) -> Vec<RunId> {
-        let runs = Vec::from_iter(runs.filter(|_| self.is_busy(me)));
-        for run in &runs {
-            let head = self.run(*run).head.as_mut().unwrap();
-            (head.owner, head.generation) = (Some(me), Generation(head.generation.0 + 1));
-        }
-        runs
-    }
-
-    pub fn release_all(&mut self, me: ServerId) {
-        for run in self.owned_by(me) {
-            self.run(run).head.as_mut().unwrap().owner = None;
-        }
-        self.notices.push(Notice::Unowned);
     }
 
     pub fn run(&mut self, run: RunId) -> &mut Run {

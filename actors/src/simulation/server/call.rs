@@ -13,8 +13,9 @@ use crate::run::state::PendingCall;
 use crate::simulation::SECOND;
 use crate::simulation::endpoint::{Request, receipt};
 use crate::simulation::executor::sleep;
+use crate::simulation::incident::Incident;
 use crate::tools::ToolOutcome;
-use crate::tools::plan::{RECEIPT_MARGIN, Step, next_step};
+use crate::tools::plan::{RECEIPT_MARGIN, Step, next_step, note_own_attempt};
 
 enum Attempted {
     Settled(ToolOutcome),
@@ -22,7 +23,7 @@ enum Attempted {
     Forbidden,
 }
 
-fn open(receipt: Option<&[u8]>) -> ToolOutcome {
+fn open_receipt(receipt: Option<&[u8]>) -> ToolOutcome {
     serde_json::from_slice(receipt.unwrap()).unwrap()
 }
 
@@ -46,8 +47,13 @@ impl Run {
                 report(CallEvent::Uncertain { attempt: attempts.last().map_or(0, |it| it.number) });
                 Duration::MAX
             };
-            let pause = match next_step(tool.effect, tool.has_lookup(), &attempts) {
-                Step::Deliver(index) => return open(attempts[index].outcome.as_deref()),
+            let abandoned = pending.abandoned || self.abandoned.borrow().contains(&pending.id);
+            let pause = match next_step(tool.effect, tool.has_lookup(), abandoned, &attempts) {
+                Step::Deliver(index) => return open_receipt(attempts[index].outcome.as_deref()),
+                Step::Withdraw => {
+                    server.world.tally.note(Incident::CallWithdrawn);
+                    return ToolOutcome::withdrawn();
+                }
                 Step::GiveUp => return ToolOutcome::error("The tool is not available."),
                 Step::Attempt { number, pause, voided } => {
                     if !first {
@@ -83,12 +89,11 @@ impl Run {
         let (server, run, call) = (&self.boot.server, self.fence.run, pending.id);
         let here = server.attempts_here.borrow().get(&call).copied();
         let mut attempts = server.patiently(move |store, _| store.attempts(run, call)).await;
-        if let Some(last) = attempts.last_mut().filter(|last| Some(last.number) == here) {
-            (last.caller_live, last.time_left) = (true, last.time_left.max(RECEIPT_MARGIN));
-        }
+        note_own_attempt(&mut attempts, here);
         attempts
     }
 
+    /// Gives how long to wait before looking again, or `None` if there is no more hope.
     async fn look_up(&self, request: Request, last: &Attempt) -> Option<Duration> {
         let Some((state, outcome)) = request.look_up().await else {
             return (!last.time_left.is_zero()).then_some(SECOND);
@@ -104,7 +109,7 @@ impl Run {
     /// The attempt outlives the run's actor, and keeps its server busy.
     async fn attempt(self: &Rc<Self>, request: Request, number: i32) -> Attempted {
         let (boot, busy, call) = (self.boot.clone(), self.busy.borrow().clone(), request.call);
-        let (token, timeout) = (boot.server.world.new_id(), request.timeout);
+        let (token, timeout) = (boot.server.world.new_id(), request.tool.timeout);
         let intent =
             Intent { fence: self.fence, call, number, token, tool: String::new(), timeout };
         let (done, attempted) = oneshot::channel();
@@ -127,11 +132,10 @@ impl Run {
             let result = if permission == Permission::Granted && !done.is_closed() && boot.is_live()
             {
                 let reply = request.send(number).await;
-                end(
-                    reply.clone().map_or_else(|state| state, |_| AttemptState::Done),
-                    reply.as_ref().ok().map(receipt),
-                )
-                .await;
+                match &reply {
+                    Ok(outcome) => end(AttemptState::Done, Some(receipt(outcome))).await,
+                    Err(state) => end(*state, None).await,
+                }
                 reply.map_or(Attempted::Unsettled, Attempted::Settled)
             } else {
                 if permission == Permission::Granted || tries > 1 {

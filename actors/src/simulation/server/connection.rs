@@ -4,8 +4,9 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use holdover_protocol::channel::Channel;
+use holdover_protocol::codec::{Binding, Codec};
 use holdover_protocol::handshake::{Challenged, CredentialKind, Grant, Hello};
-use holdover_protocol::message::{Binding, Codec, ToRunner};
+use holdover_protocol::message::ToRunner;
 use holdover_protocol::{Identity, ProtocolError};
 use holdover_storage::{Notice, RunId, ServerId};
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
@@ -19,6 +20,7 @@ use crate::simulation::SECOND;
 use crate::simulation::executor::{chance, seed, sleep, timeout};
 use crate::simulation::network::{Message, Socket};
 
+/// For each step of a handshake.
 const STEP: Duration = Duration::from_millis(1800);
 
 impl Boot {
@@ -41,6 +43,7 @@ impl Boot {
             (LinkId(self.server.world.next_number()), hello.claims.identity.clone());
         let (sender, outbound) = unbounded_channel();
         run.links.borrow_mut().push((link, sender));
+        self.server.world.witness.borrow_mut().connected(run.fence.run);
         run.feed(Input::Attached { link, hello: Box::new(hello), grant });
         let connection = Connection { run: run.clone(), link, identity, channel, socket, outbound };
         let refusal = connection.relay().await.err();
@@ -125,7 +128,7 @@ impl Connection {
                     None => return Ok(()),
                 },
                 message = timeout(75 * SECOND, self.socket.incoming.receive()) => match message {
-                    Some(Some(message)) => self.take_lot(&codec, message)?,
+                    Some(Some(message)) => self.take_frames(&codec, message)?,
                     _ => return Ok(()),
                 },
             }
@@ -139,7 +142,7 @@ impl Connection {
     }
 
     /// Passes on `first`, and some of what has come with it.
-    fn take_lot(&mut self, codec: &Codec, first: Message) -> Result<(), ProtocolError> {
+    fn take_frames(&mut self, codec: &Codec, first: Message) -> Result<(), ProtocolError> {
         let more = || chance(0.8).then(|| self.socket.incoming.arrived()).flatten();
         let mut frames = Vec::new();
         for message in std::iter::once(first).chain(std::iter::from_fn(more)) {
@@ -151,6 +154,7 @@ impl Connection {
             }
         }
         if !frames.is_empty() {
+            self.run.boot.server.world.witness.borrow_mut().received(self.run.fence.run, &frames);
             self.run.feed(Input::Frames { link: self.link, frames });
         }
         Ok(())

@@ -11,7 +11,9 @@ use crate::backoff::Backoff;
 use crate::ownership::Term;
 use crate::simulation::SECOND;
 use crate::simulation::executor::{Signal, instant, now, sleep, timeout};
+use crate::simulation::incident::Incident;
 use crate::simulation::postgres::Session;
+use crate::simulation::store::{RowLocked, Store};
 
 #[derive(Default)]
 pub struct Lease {
@@ -54,12 +56,19 @@ impl Drop for Busy {
     }
 }
 
+/// Why renewing over one connection ended.
+#[derive(PartialEq, Eq)]
+enum Break {
+    Connection,
+    MarkedDead,
+}
+
 impl Boot {
     pub fn is_live(&self) -> bool {
         self.lease.term.get().is_live(instant())
     }
 
-    pub(super) async fn busy(self: &Rc<Self>) -> Option<Rc<Busy>> {
+    pub async fn busy(self: &Rc<Self>) -> Option<Rc<Busy>> {
         self.lease.change(|term| term.holders += 1);
         let busy = Rc::new(Busy(self.clone()));
         let decided = || self.is_live() || self.lease.connected_at.get().is_none();
@@ -106,7 +115,7 @@ impl Boot {
             tokio::select! {
                 biased;
                 () = listen => {}
-                renewed = self.renew_while_busy(&session, in_step) => if renewed.is_some() {
+                ending = self.renew_while_busy(&session, in_step) => if ending == Break::MarkedDead {
                     return;
                 },
             }
@@ -125,9 +134,9 @@ impl Boot {
         }
     }
 
-    /// `None` if the connection breaks, and `Some` if the server's row is gone.
-    async fn renew_while_busy(&self, session: &Session, mut in_step: bool) -> Option<()> {
-        let (id, duration) = (self.id, self.server.world.here.timing.lease);
+    async fn renew_while_busy(&self, session: &Session, mut in_step: bool) -> Break {
+        let (id, world) = (self.id, &self.server.world);
+        let duration = world.surroundings.timing.lease;
         let mut backoff = Backoff::millis(25, 400);
         loop {
             let term = self.lease.term.get();
@@ -136,17 +145,27 @@ impl Boot {
                 continue;
             }
             let (resting, sent) = (self.lease.change(Term::rest), instant());
-            let tell =
-                session.query(
-                    move |store| if resting { store.rest(id) } else { store.renew(id, duration) },
-                );
-            let Some(owned) = tell.await? else { return Some(()) };
-            if !resting {
-                self.lease.change(|term| term.renewed(sent, duration, instant()));
-            }
-            in_step = self.lease.term.get().is_in_step(owned > 0);
-            if owned > self.runs.borrow().len() {
-                self.audit();
+            let statement = move |store: &mut Store| match resting {
+                true => store.rest(id),
+                false => Ok(store.renew(id, duration)),
+            };
+            match session.query(statement).await {
+                None => return Break::Connection,
+                Some(Ok(None)) => return Break::MarkedDead,
+                Some(Ok(Some(owned))) => {
+                    if !resting {
+                        self.lease.change(|term| term.renewed(sent, duration, instant()));
+                    }
+                    in_step = self.lease.term.get().is_in_step(owned > 0);
+                    world.tally.note_if(!in_step, Incident::RestRefusedToOwner);
+                    if owned > self.runs.borrow().len() {
+                        self.audit();
+                    }
+                }
+                Some(Err(RowLocked)) => {
+                    world.tally.note(Incident::RestDuringClaim);
+                    in_step = false;
+                }
             }
             if !in_step {
                 sleep(backoff.pause()).await;

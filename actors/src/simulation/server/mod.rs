@@ -1,6 +1,7 @@
-//! A server. These tasks stand in for the actors, step for step, around the shipped decisions.
+//! A server. These tasks stand in for the actors, around the shipped decisions.
 
 mod call;
+mod claim;
 mod connection;
 mod lease;
 mod registry;
@@ -13,16 +14,15 @@ use std::time::Duration;
 
 use holdover_storage::{CallId, RunId, ServerId};
 use jiff::Timestamp;
-use tokio::sync::{RwLock, RwLockReadGuard};
+use tokio::sync::RwLock;
 
-use self::lease::{Busy, Lease};
+use self::lease::Lease;
 use self::registry::Registry;
 use self::run::Run;
 use super::executor::{Scope, Signal, between, chance, sleep, timeout, wall};
+use super::faults::skew;
+use super::incident::Incident;
 use super::network::Route;
-use super::plan::Plan;
-use super::store::Store;
-use super::witness::Witness;
 use super::{SECOND, World};
 use crate::backoff::Backoff;
 use crate::run::machine::Input;
@@ -39,6 +39,7 @@ pub struct Server {
     actors: Rc<Scope>,
     draining: Cell<bool>,
     boot: RefCell<Weak<Boot>>,
+    /// The number of each attempt that this process is making.
     attempts_here: RefCell<BTreeMap<CallId, i32>>,
 }
 
@@ -52,53 +53,53 @@ pub struct Boot {
     /// Raised when the registry has changed.
     events: Signal,
     runs: RefCell<BTreeMap<RunId, Weak<Run>>>,
+    /// Held shared from a claim until its runs are started.
     claiming: RwLock<()>,
+    /// Counted, so that one which falls between a run's load and its start is noticed.
     wakes: Cell<u64>,
     peer_gone: Signal,
 }
 
 impl Server {
-    pub fn start(world: &Rc<World>) {
+    pub fn start(world: &Rc<World>) -> Rc<Self> {
         let process = world.outside.child();
-        let (to_database, to_runners, draining, boot, attempts_here) = Default::default();
         let server = Rc::new(Self {
             world: world.clone(),
             actors: process.child(),
             process,
-            skew: Cell::new(world.skew()),
-            to_database,
-            to_runners,
-            draining,
-            boot,
-            attempts_here,
+            skew: Cell::new(skew()),
+            to_database: Rc::default(),
+            to_runners: Rc::default(),
+            draining: Cell::default(),
+            boot: RefCell::default(),
+            attempts_here: RefCell::default(),
         });
         world.servers.borrow_mut().push(server.clone());
-        server.actors.clone().spawn(server.supervise());
+        server.actors.spawn(server.clone().supervise());
+        server
     }
 
     async fn supervise(self: Rc<Self>) {
         let mut backoff = Backoff::millis(25, 1000);
         loop {
-            let (lease, registry, events, runs, claiming, wakes, peer_gone) = Default::default();
-            let (id, server, scope) = (self.world.new_id(), self.clone(), self.actors.child());
             let boot = Rc::new(Boot {
-                id,
-                server,
-                scope,
-                lease,
-                registry,
-                events,
-                runs,
-                claiming,
-                wakes,
-                peer_gone,
+                id: self.world.new_id(),
+                server: self.clone(),
+                scope: self.actors.child(),
+                lease: Lease::default(),
+                registry: RefCell::default(),
+                events: Signal::default(),
+                runs: RefCell::default(),
+                claiming: RwLock::default(),
+                wakes: Cell::default(),
+                peer_gone: Signal::default(),
             });
             if let Some(session) = boot.enrol().await {
                 *self.boot.borrow_mut() = Rc::downgrade(&boot);
                 boot.scope.spawn(boot.clone().reconcile());
                 boot.scope.spawn(boot.clone().deliver_inboxes());
                 boot.keep_lease(session).await;
-                self.world.note("lease lost");
+                self.world.tally.note(Incident::LeaseLost);
             }
             boot.end();
             sleep(backoff.pause()).await;
@@ -164,87 +165,6 @@ impl Boot {
 
     fn driven(&self) -> Vec<RunId> {
         self.runs.borrow().keys().copied().collect()
-    }
-
-    async fn begin_claiming(self: &Rc<Self>) -> Option<(Rc<Busy>, RwLockReadGuard<'_, ()>)> {
-        let shared = self.claiming.read().await;
-        (!self.server.draining.get()).then_some(())?;
-        Some((self.busy().await?, shared))
-    }
-
-    /// Ends when the server has answered, whatever it said, or has gone.
-    pub async fn admit(self: Rc<Self>, plan: Rc<Plan>) {
-        let (id, run, scope) = (self.id, plan.run, self.server.actors.clone());
-        let admit = move |store: &mut Store, witness: &mut Witness| {
-            (!store.runs.contains_key(&run)).then_some(())?;
-            let owned = store.admit(id, run, plan.session, plan.spec.clone())?;
-            witness.admitted(&plan, owned.then_some(id));
-            Some(owned)
-        };
-        let request = async move {
-            let (busy, _shared) = self.begin_claiming().await?;
-            match self.server.query(admit).await.flatten() {
-                Some(true) => self.drive(&busy, async { Some(vec![run]) }).await,
-                Some(false) => self.take(&busy, move |store| store.claim(id, &[run])).await,
-                None => {
-                    self.audit();
-                    None
-                }
-            }
-        };
-        scope.run(request).await;
-    }
-
-    async fn claim(self: Rc<Self>, run: RunId) -> Option<usize> {
-        let (id, (busy, _shared)) = (self.id, self.begin_claiming().await?);
-        self.take(&busy, move |store| store.claim(id, &[run])).await
-    }
-
-    /// Drives the runs that the statement `claim` takes, and gives their number.
-    async fn take(
-        self: &Rc<Self>,
-        busy: &Rc<Busy>,
-        claim: impl FnOnce(&mut Store) -> Vec<RunId> + 'static,
-    ) -> Option<usize> {
-        let (id, world) = (self.id, self.server.world.clone());
-        let witnessed = self.server.query(move |store, witness| {
-            let runs = claim(store);
-            for run in &runs {
-                witness.claimed(*run, id);
-                if let Some(straggler) = world.postgres.stragglers.borrow_mut().remove(run) {
-                    straggler(store, witness);
-                }
-            }
-            runs
-        });
-        self.drive(busy, witnessed).await
-    }
-
-    async fn drive(
-        self: &Rc<Self>,
-        busy: &Rc<Busy>,
-        claim: impl Future<Output = Option<Vec<RunId>>>,
-    ) -> Option<usize> {
-        let driven = async {
-            let runs = claim.await?;
-            if runs.is_empty() {
-                return Some(0);
-            }
-            let (id, wakes, claimed) = (self.id, self.wakes.get(), runs.clone());
-            let load = self.server.query(move |store, _| {
-                Vec::from_iter(claimed.into_iter().filter_map(|run| store.load(id, run)))
-            });
-            load.await?.into_iter().for_each(|loaded| Run::start(self, busy, loaded));
-            if self.wakes.get() != wakes {
-                self.wake(runs.clone());
-            }
-            Some(runs.len())
-        };
-        let driven = driven.await;
-        if driven.is_none() {
-            self.audit();
-        }
-        driven
     }
 
     async fn release_runs(&self) {

@@ -11,7 +11,10 @@ use super::Boot;
 use crate::backoff::Backoff;
 use crate::ownership::{LOCKS_SETTLE, Share, Standing, share, standing};
 use crate::run::machine::Input;
+use crate::simulation::World;
 use crate::simulation::executor::{now, sleep, timeout};
+use crate::simulation::store::{Claim, Store};
+use crate::simulation::witness::Vitality;
 
 const FIRST_BACKOFF: Backoff = Backoff::millis(10, 1000);
 
@@ -19,6 +22,7 @@ const FIRST_BACKOFF: Backoff = Backoff::millis(10, 1000);
 pub struct Registry {
     /// Another pass is called for.
     wanted: bool,
+    /// It is also to look for this server's own runs that have no actor.
     audit: bool,
     suspects: BTreeSet<ServerId>,
     /// The busy peers, and when their leases end.
@@ -45,6 +49,7 @@ struct Findings {
 }
 
 impl Boot {
+    /// Changes the registry, and wakes its tasks.
     fn tell<T>(&self, change: impl FnOnce(&mut Registry) -> T) -> T {
         self.events.raise();
         change(&mut self.registry.borrow_mut())
@@ -188,7 +193,7 @@ impl Boot {
         let Share { runs, wait } = share(unowned, &found.peers, now() - since);
         if runs > 0 {
             let (busy, _shared) = self.begin_claiming().await?;
-            if self.take(&busy, move |store| store.claim_some(id, runs)).await? == 0 {
+            if self.take(&busy, Claim::AnyUnowned { limit: runs }).await? == 0 {
                 return Some(Findings { stuck: true, ..found });
             }
         }
@@ -199,9 +204,8 @@ impl Boot {
     async fn mark_dead(&self, peer: ServerId) -> Option<bool> {
         let world = self.server.world.clone();
         let mark = self.server.query(move |store, witness| {
-            let in_term = world.boots().iter().any(|boot| boot.id == peer && boot.is_live());
-            let was_live = in_term && store.locks.contains(&peer);
-            store.mark_dead(peer).then(|| witness.marked_dead(peer, was_live)).is_some()
+            let vitality = vitality(&world, store, peer);
+            store.mark_dead(peer).then(|| witness.marked_dead(peer, vitality)).is_some()
         });
         mark.await
     }
@@ -211,8 +215,19 @@ impl Boot {
         if self.server.draining.get() {
             return self.release_all().await;
         }
-        let (id, driven) = (self.id, self.driven());
-        self.take(&self.busy().await?, move |store| store.reclaim(id, &driven)).await.map(drop)
+        let claim = Claim::OwnExcept { driven: self.driven() };
+        self.take(&self.busy().await?, claim).await.map(drop)
+    }
+}
+
+fn vitality(world: &World, store: &Store, server: ServerId) -> Vitality {
+    // A jump of Postgres's clock can cut a lease short. Then only the fence keeps runs safe.
+    let is_protected = store.locks.contains(&server)
+        && !world.postgres.clock_was_set_within(world.surroundings.timing.lease);
+    match world.boots().iter().find(|boot| boot.id == server) {
+        Some(boot) if boot.is_live() && is_protected => Vitality::Live,
+        Some(boot) if boot.scope.is_frozen() => Vitality::Frozen,
+        _ => Vitality::Lapsed,
     }
 }
 

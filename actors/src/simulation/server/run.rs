@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use holdover_protocol::message::ToRunner;
-use holdover_storage::{Fence, Lineage, Notice, Verdict};
+use holdover_storage::{CallId, Fence, Lineage, Notice, RunId, Verdict};
 use tokio::sync::mpsc::UnboundedSender;
 
 use super::Boot;
@@ -18,6 +18,7 @@ use crate::run::machine::{Effect, Input, LinkId, Machine, News, Restored, Succes
 use crate::run::source::{Source, WINDOW, select};
 use crate::simulation::World;
 use crate::simulation::executor::{Scope, Signal, seed, sleep, timeout};
+use crate::simulation::incident::Incident;
 use crate::simulation::store::Store;
 use crate::simulation::witness::Witness;
 
@@ -29,18 +30,22 @@ pub struct Run {
     pub links: RefCell<Vec<(LinkId, UnboundedSender<ToRunner>)>>,
     /// `None` once it has ended.
     pub busy: RefCell<Option<Rc<Busy>>>,
+    /// Raised when it has news, or the agent abandons a call.
     pub woken: Signal,
+    pub abandoned: RefCell<Vec<CallId>>,
     lineage: Lineage,
     scope: Rc<Scope>,
     calls: RefCell<Rc<Scope>>,
     seq: Cell<i64>,
+    is_committing: Cell<bool>,
+    /// Raised when the machine's deadline may have changed.
     fed: Signal,
 }
 
 impl Run {
     pub fn start(boot: &Rc<Boot>, busy: &Rc<Busy>, (from, news, seq): (Restored, News, i64)) {
         let (server, scope) = (&boot.server, boot.scope.child());
-        let here = server.world.here.clone();
+        let here = server.world.surroundings.clone();
         let run = Rc::new(Self {
             boot: boot.clone(),
             fence: from.fence,
@@ -50,9 +55,11 @@ impl Run {
             links: RefCell::default(),
             busy: Some(busy.clone()).into(),
             woken: Signal::default(),
+            abandoned: RefCell::default(),
             calls: scope.child().into(),
             scope,
             seq: seq.into(),
+            is_committing: Cell::default(),
             fed: Signal::default(),
         });
         boot.handle(run.fence.run).inspect(|replaced| replaced.end());
@@ -104,6 +111,7 @@ impl Run {
         let effects = self.machine.borrow_mut().take_effects();
         effects.into_iter().for_each(|effect| self.perform(effect));
         if let Some(writes) = self.machine.borrow_mut().poll_commit() {
+            promise!(7, !self.is_committing.replace(true), "a run has two commits in flight");
             self.scope.spawn(self.clone().commit(Rc::new(writes)));
         }
         self.fed.raise();
@@ -118,20 +126,27 @@ impl Run {
             trace!("{fence:?} commits {seq}: {verdict:?} {writes:?}");
             match verdict {
                 _ if stored(store) != before => witness.committed(fence, &writes),
-                Verdict::Committed => witness.note("commit repeated"),
-                _ => witness.note("commit fenced"),
+                Verdict::Committed => witness.tally.note(Incident::CommitRepeated),
+                _ if before == Some(seq - 1) => witness.tally.note(Incident::StaleCommitFenced),
+                _ => {}
             }
             verdict
         };
-        let stragglers = &self.boot.server.world.postgres.stragglers;
-        stragglers.borrow_mut().insert(fence.run, Box::new(statement.clone()));
+        let world = &self.boot.server.world;
+        world.postgres.stragglers.borrow_mut().insert(fence.run, Box::new(statement.clone()));
         let mut backoff = Backoff::millis(2, 500);
         let verdict = loop {
             if !self.boot.is_live() {
                 break Verdict::Fenced;
             }
             match self.boot.server.query(statement.clone()).await {
-                Some(verdict) => break verdict,
+                Some(verdict) => {
+                    // A release that is repeated is fenced by its own first try.
+                    world
+                        .tally
+                        .note_if(verdict == Verdict::Fenced && !release, Incident::OwnerFenced);
+                    break verdict;
+                }
                 None => sleep(backoff.pause()).await,
             }
         };
@@ -141,6 +156,7 @@ impl Run {
         if release || verdict != Verdict::Committed {
             return self.end();
         }
+        self.is_committing.set(false);
         self.machine.borrow_mut().committed();
         self.pump();
     }
@@ -195,9 +211,11 @@ impl Run {
             Effect::CancelCalls => self.calls.replace(self.scope.child()).end(),
             Effect::Close => self.scope.spawn(self.clone().close()),
             Effect::EndFeed => {}
-            Effect::Withdraw(_) | Effect::EnforceCompanyBudget => {
-                unreachable!("nothing asks for it")
+            Effect::Withdraw(call) => {
+                self.abandoned.borrow_mut().push(call);
+                self.woken.raise();
             }
+            Effect::EnforceCompanyBudget => unreachable!("no company here has a budget"),
         }
     }
 
@@ -215,9 +233,9 @@ impl Run {
     ) {
         let (world, remote) =
             (self.boot.server.world.clone(), self.spec.agent.environment.is_remote());
-        let (outside, asked) = (world.outside.clone(), place.clone());
+        let (outside, asked, run) = (world.outside.clone(), place.clone(), self.fence.run);
         let request = async move {
-            let fails = || remote && world.mishap("fault: environment out of reach");
+            let fails = || remote && world.environment_fails(run);
             sleep(world.latency()).await;
             (!fails()).then_some(())?;
             let presence = ask(world.clone(), asked).await;
@@ -250,7 +268,7 @@ async fn announce_unowned(boot: Rc<Boot>) {
     boot.server.patiently(|store, _| store.notices.push(Notice::Unowned)).await;
 }
 
-fn source(store: &Store, run: holdover_storage::RunId, lineage: Lineage, fresh: bool) -> Source {
+fn source(store: &Store, run: RunId, lineage: Lineage, fresh: bool) -> Source {
     let mut candidates = store.candidates(run);
     candidates.truncate(WINDOW as usize);
     match select(&candidates, lineage) {

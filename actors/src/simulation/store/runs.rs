@@ -41,15 +41,15 @@ pub struct Head {
 }
 
 impl Store {
-    /// Says whether `server` owns the run. `None` if it has no lease.
-    pub fn admit(
+    /// Says whether `server` owns the run. `None` if it has been marked dead meanwhile.
+    pub fn commit_admission(
         &mut self,
         server: ServerId,
         run: RunId,
         session: SessionId,
         spec: Arc<Spec>,
     ) -> Option<bool> {
-        self.is_busy(server).then_some(())?;
+        self.unlock_run(server, run).then_some(())?;
         let earlier = self.runs.values().filter(|run| run.lineage.session == session).count();
         let first = earlier == 0;
         let head = Head {
@@ -60,18 +60,17 @@ impl Store {
             state: State::default(),
             parts: BTreeMap::new(),
         };
-        let (status, snapshot, stop, open_decisions, controls, attempts) = Default::default();
         let row = Run {
             lineage: Lineage { session, number: earlier as i32 + 1, first_run: 1, history_from: 1 },
             spec,
             summary: Summary { release: holdover_storage::RELEASE.into(), ..Summary::default() },
             head: Some(head),
-            status,
-            snapshot,
-            stop,
-            open_decisions,
-            controls,
-            attempts,
+            status: Status::Queued,
+            snapshot: None,
+            stop: None,
+            open_decisions: BTreeSet::new(),
+            controls: Vec::new(),
+            attempts: BTreeMap::new(),
         };
         self.runs.insert(run, row);
         let waiting = self.active(run).filter(|active| *active != run);

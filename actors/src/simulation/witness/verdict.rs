@@ -7,6 +7,7 @@ use holdover_storage::Status;
 
 use super::{Account, Facts, Witness};
 use crate::log::{Body, Mark};
+use crate::simulation::incident::Incident;
 use crate::simulation::plan::{Plan, Step};
 
 impl Witness {
@@ -15,15 +16,16 @@ impl Witness {
             let (run, status) = (plan.run, facts.status);
             let calls = plan.calls().filter(|(tool, _)| *tool != FINISH_TOOL).count() as u64;
             let over_budget = plan.spec.budget.max_tool_calls.is_some_and(|limit| calls > limit);
-            let crashed = self.tasks[&plan.session].runner_crashed;
-            let (has_cause, what) = match status {
-                Status::Succeeded => (!over_budget, "run succeeded"),
-                Status::Stopped => (facts.stop_stored || over_budget, "run stopped"),
-                Status::Failed => (crashed || facts.abandoned, "run failed"),
-                _ => (false, "run unfinished"),
+            let (has_cause, ending) = match status {
+                Status::Succeeded => (!over_budget, Incident::RunSucceeded),
+                Status::Stopped => (facts.stop_stored || over_budget, Incident::RunStopped),
+                Status::Failed => {
+                    (facts.runner_lost || facts.failed_by_operator, Incident::RunFailed)
+                }
+                _ => broken!(8, "{run} was closed while {status:?}"),
             };
             promise!(8, has_cause, "{run} is {status:?} without cause: {:?}", facts.outcome);
-            self.note(what);
+            self.tally.note(ending);
 
             let (stored, undisturbed) = (facts.transcript(), script_of(plan));
             let agrees = match status {
@@ -45,8 +47,10 @@ impl Witness {
         promise!(3, accepted == Some(first), "the result of {} is {accepted:?}", plan.run);
 
         // What a run that was cut short has not reported is counted for the next.
-        let used =
-            plan.script.iter().map(|step| if let Step::Use(tokens) = step { *tokens } else { 0 });
+        let used = plan
+            .script
+            .iter()
+            .map(|step| if let Step::UseTokens(tokens) = step { *tokens } else { 0 });
         let exact = self.earlier(plan).all(|facts| facts.status == Status::Succeeded);
         let (counted, used) = (facts.tokens, used.sum::<u64>());
         promise!(3, counted == used || !exact && counted > used, "{counted} tokens for {used}");
@@ -62,8 +66,8 @@ impl Facts {
                     transcript.extend((last.replace(*message) != Some(*message)).then_some('|'));
                     transcript += text;
                 }
-                Body::Mark { mark: Mark::ToolCall { input, .. }, .. } => {
-                    transcript += &format!("|{}", input["name"].as_str().unwrap());
+                Body::Mark { mark: Mark::ToolCall { call, .. }, .. } => {
+                    transcript += &format!("|{}", self.calls[call]);
                 }
                 _ => {}
             }
@@ -73,26 +77,16 @@ impl Facts {
 
     /// What the agent heard of a call is what the log says, and is true.
     fn judge_calls(&self, plan: &Plan) {
-        let (mut names, mut logged) = (BTreeMap::new(), BTreeMap::new());
-        for mark in self.marks() {
-            match mark {
-                Mark::ToolCall { call, input, .. } => {
-                    _ = names.insert(call, input["name"].as_str())
-                }
-                Mark::ToolResult { call, result, .. } => {
-                    let earlier = logged.insert(names[call], result);
-                    promise!(3, earlier.is_none(), "{call} has two results in the log");
-                }
-                _ => {}
+        let mut logged = BTreeMap::new();
+        for entry in &self.log {
+            if let Body::Mark { mark: Mark::ToolResult { call, result, .. }, .. } = &entry.body {
+                let earlier = logged.insert(self.calls[call].as_str(), result.to_value());
+                promise!(3, earlier.is_none(), "{call} has two results in the log");
             }
         }
         for (tool, name) in plan.calls() {
             let Some(heard) = self.heard.get(name) else { continue };
-            promise!(
-                2,
-                logged.get(&Some(name)) == Some(&&heard["result"]),
-                "{heard} is not in the log"
-            );
+            promise!(2, logged.get(name) == Some(&heard["result"]), "{heard} is not in the log");
             let has_effect = ![FINISH_TOOL, "look"].contains(&tool);
             let is_true = (heard["isError"] == false) == self.effects.contains(name);
             promise!(3, is_true || !has_effect, "the agent was told {heard}, which is untrue");
