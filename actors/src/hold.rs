@@ -42,7 +42,7 @@ pub enum Action {
     Fail,
 }
 
-/// What happened, in a sentence without agent content.
+/// What happened, in a sentence. A parked run's is stored in the clear, so it quotes nobody.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Reason {
     pub code: HoldCode,

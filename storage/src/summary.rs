@@ -1,4 +1,4 @@
-//! What is stored of a run in the clear. None of it is agent content.
+//! What is stored of a run in the clear. Its free text is sealed: see `sealed_text.rs`.
 //!
 //! Codes and kinds are text here, so that a release can show those that a newer one wrote.
 
@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::CallId;
-use crate::ids::text_column;
+use crate::sql::text_column;
 
 #[derive(
     Debug,
@@ -60,6 +60,9 @@ pub struct Summary {
     pub started_at: Option<Timestamp>,
     /// The release that last wrote the run's checkpoint.
     pub release: String,
+    /// In hex. Set by [`Self::sealed`], and taken by [`Self::opened`].
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sealed_text: Option<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]

@@ -32,7 +32,7 @@ impl Opened {
             state,
             cursors: head.cursors,
             status: head.status,
-            summary: head.summary.clone(),
+            summary: head.summary.clone().opened(&key),
         };
         Ok(Self { restored, news: open_news(&key, &head.inbox)?, key, seq: head.seq })
     }
@@ -42,6 +42,7 @@ pub(crate) fn open_state(head: &Head) -> Result<State, RecordError> {
     state_in(&head.key.clone()?, head.state.as_deref(), head.seq)
 }
 
+/// Opens the state of checkpoint number `seq`.
 pub(crate) fn state_in(
     key: &RunKey,
     sealed: Option<&[u8]>,
@@ -78,6 +79,7 @@ pub(super) fn open_news(key: &RunKey, inbox: &Inbox) -> Result<News, RecordError
     })
 }
 
+/// Makes checkpoint number `seq` of what a machine has to write.
 pub fn seal(
     writes: Writes,
     key: &RunKey,
@@ -99,7 +101,7 @@ pub fn seal(
         snapshot: writes.snapshot.map(|snapshot| snapshot.seal(key, fence.run, session)),
         view: writes.view.map(|(status, summary, outcome)| {
             let outcome = outcome.map(|outcome| key.seal(Slot::Outcome, &outcome));
-            Box::new(View { status, summary, outcome })
+            Box::new(View { status, summary: summary.sealed(key), outcome })
         }),
         receipts: writes.receipts,
         decisions: decisions

@@ -3,6 +3,7 @@
 
 use super::*;
 use crate::harness::garbler::{GARBLED_OFFSET, Garbler};
+use crate::harness::web::Web;
 use crate::on_both_runners;
 
 on_both_runners!(a_dead_runner_fails_its_run_whether_or_not_a_server_saw_it_die);
@@ -208,6 +209,38 @@ async fn a_run_whose_checkpoints_keep_failing_is_held_while_the_others_go_on() {
     server.clear(&held, retry()).await;
     server.succeeded(&held).await;
     assert_eq!(world.tools.effects_of(&held).len(), 1);
+}
+
+#[tokio::test]
+async fn what_an_environment_or_an_agent_says_is_shown_on_the_run_but_stored_sealed() {
+    const CAUSE: &str = "classified-stderr";
+    let host = Web::serve(|routes| {
+        let refuse = async || json!({ "refused": CAUSE }).to_string();
+        routes.default_service(actix_web::web::to(refuse));
+    });
+    let world = World::new().await;
+    world.configure(&format!(
+        "environments.far = {{ kind = 'host', url = '{}', token = 'a token for the host', state_dir = '/far' }}
+         agents.far = {{ scripted = true, environment = 'far' }}",
+        host.url
+    ));
+    let expect_sealed = async |shown: &Value, text: &str| {
+        assert!(shown.as_str().unwrap().contains(text), "{shown}");
+        let dump = world.database.dump().await;
+        assert!(!dump.contains(text) && !dump.contains(&const_hex::encode(text)), "{text}");
+    };
+    let first = world.serve().await;
+    let near = first.succeeded(&first.start("finish").await).await;
+    let session = &near["runner"]["provider_session"];
+    expect_sealed(session, session.as_str().unwrap()).await;
+
+    let far = first.start_with("finish", json!({ "agent": "far" })).await;
+    expect_sealed(&first.waits_on(&far, "environment").await["waiting_on"]["remedy"], CAUSE).await;
+
+    first.end(SIGTERM).await;
+    world.configure("start_timeout = '1s'");
+    let second = world.serve().await;
+    expect_sealed(&second.reaches(&far, "held").await["hold"]["message"], CAUSE).await;
 }
 
 mod slow {
