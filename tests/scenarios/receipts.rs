@@ -1,6 +1,9 @@
 //! A tool call's intent is committed before it is made, and its receipt before the agent hears.
 
+use actix_web::web::post;
+
 use crate::harness::tools::Tools;
+use crate::harness::web::Web;
 use crate::harness::*;
 use crate::on_both_runners;
 
@@ -90,4 +93,34 @@ async fn input_that_does_not_fit_the_schema_makes_no_call() {
     let echo = server.said(&run).await.remove(0);
     assert!(echo.starts_with("error: ") && echo.contains("cents"), "{echo}");
     assert_eq!(world.tools.effects_of(&run), [json!({ "cents": 500 })]);
+}
+
+/// Parsed, each copy of the result would take 45 MiB.
+#[tokio::test]
+async fn a_result_of_many_small_values_takes_little_more_memory_than_its_text() {
+    let result = format!("[{}0]", r#"{"a":0},"#.repeat(64 << 10));
+    let body = result.clone();
+    let endpoint = Web::serve(move |routes| {
+        let body = body.clone();
+        routes.route("/", post().to(move || std::future::ready(body.clone())));
+    });
+    let world = World::new().await;
+    world.configure(&format!("tools.lookup.url = '{}'", endpoint.url));
+    let server = world.serve().await;
+    let process = procfs::process::Process::new(server.process.pid).unwrap();
+    let peak_kib = || process.status().unwrap().vmhwm.unwrap();
+    let use_and_read = async |script| {
+        let run = server.succeeded(&server.start(script).await).await;
+        server.follow(&run).ended().await;
+        server.attempts(&run).await;
+        server.transcript(&run).await
+    };
+    use_and_read("tool charge").await;
+    let before = peak_kib();
+
+    let transcript = use_and_read("tool lookup").await;
+
+    assert!(transcript[1]["text"] == result.as_str());
+    let rise = peak_kib().saturating_sub(before);
+    assert!(rise < 30 << 10, "the server's peak rose by {rise} KiB");
 }

@@ -6,8 +6,7 @@ use holdover_protocol::command::{Command, CommandResult, CommandType};
 use holdover_protocol::credential::Credential;
 use holdover_protocol::event::{Body, Event};
 use holdover_protocol::handshake::Grant;
-use holdover_protocol::runner::is_valid_id;
-use holdover_protocol::{Identity, VERSION};
+use holdover_protocol::{Identity, VERSION, is_valid_id};
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::Value;
@@ -106,6 +105,11 @@ pub(crate) struct Evidence {
 }
 
 impl Journalled {
+    /// A string member of its payload.
+    pub fn text(&self, key: &str) -> Option<String> {
+        self.command.payload.to_value()[key].as_str().map(str::to_owned)
+    }
+
     /// Its result, if that says that it was carried out.
     pub fn success(&self) -> Option<&CommandResult> {
         self.result.as_ref().filter(|result| result.failure().is_none())
@@ -134,7 +138,8 @@ impl File {
         let earlier =
             [&self.completed_warm_transition["command"]["payload"], &self.run_attach_template];
         let prepared = self.of_kind(&[CommandType::RunPrepare, CommandType::RunAttach]).rev();
-        let setups: Vec<_> = prepared.map(|sent| &sent.command.payload).chain(earlier).collect();
+        let prepared: Vec<_> = prepared.map(|sent| sent.command.payload.to_value()).collect();
+        let setups: Vec<_> = prepared.iter().chain(earlier).collect();
         let setting = |key: &str| setups.iter().map(|setup| &setup[key]).find(|it| !it.is_null());
         let has_contract = setting("completionContract").is_some();
         let tools = setting("authorizedTools").and_then(|tools| tools["operations"].as_array());
@@ -190,16 +195,18 @@ impl File {
     }
 
     fn prompt(&self) -> Result<String, Refusal> {
-        let moving = |sent: &Journalled| !sent.command.payload["paperclipNextAuthority"].is_null();
+        let moving = |sent: &Journalled| {
+            !sent.command.payload.to_value()["paperclipNextAuthority"].is_null()
+        };
         if self.of_kind(&[CommandType::RunAttach]).any(|sent| moving(sent) && sent.result.is_none())
         {
             return Err(Refusal::InHandoff);
         }
         let starts = self.of_kind(&[CommandType::TurnStart]);
         let starts = starts.filter(|sent| sent.result.is_none() || sent.success().is_some());
-        match starts.map(|sent| sent.command.payload["text"].as_str()).collect::<Vec<_>>()[..] {
-            [Some(text)] => Ok(text.into()),
-            [] | [None] => Err(Refusal::NoTurn),
+        match starts.collect::<Vec<_>>()[..] {
+            [start] => start.text("text").ok_or(Refusal::NoTurn),
+            [] => Err(Refusal::NoTurn),
             _ => Err(Refusal::SeveralTurns),
         }
     }

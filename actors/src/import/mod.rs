@@ -1,63 +1,30 @@
 //! Taking over a turn from a file-backed Paperclip controller.
 
 mod file;
+mod refusal;
 
 use std::sync::Arc;
 
 use holdover_config::{Lifecycle, Name};
-use holdover_protocol::ProtocolError;
 use holdover_protocol::canonical::Form;
+use holdover_protocol::catalog::is_finish_tool;
 use holdover_storage::{
     Fence, Generation, ImportedRun, Lineage, RunId, SPEC_PART, SessionId, Slot, StorageError,
 };
-use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::json;
 
 use self::file::File;
 pub(crate) use self::file::{Evidence, Journalled};
+pub use self::refusal::Refusal;
 use crate::environment::{Host, Place, Process};
 use crate::run::machine::Machine;
-use crate::run::result::is_finish_tool;
 use crate::run::state::RunnerRecord;
 use crate::run::{now, seal};
 use crate::{Controller, KeptRequest, RequestError, RunRequest};
 
 /// The most that Paperclip itself reads.
 pub const MAX_FILE_BYTES: usize = 192 * 1024 * 1024;
-
-/// Why a file cannot be imported. None of these quotes it.
-#[derive(Debug, Clone, PartialEq, thiserror::Error)]
-pub enum Refusal {
-    #[error("It is not a whole control-plane-state.json: see line {line}.")]
-    Malformed { line: usize },
-    #[error("Its schema is not {0}, the only one that this release imports.")]
-    Schema(&'static str),
-    #[error("It cannot be trusted, because {0}.")]
-    Binding(&'static str),
-    #[error("Its event {source_seq} cannot be read: {error}.")]
-    Event { source_seq: u64, error: ProtocolError },
-    #[error("Its Runner is moving from one run to the next. Let Paperclip finish that first.")]
-    InHandoff,
-    #[error("It shows no turn that began. Start a new run instead.")]
-    NoTurn,
-    #[error("It has several turns, and a run here has one.")]
-    SeveralTurns,
-    #[error("Its Runner was told to exit in mid-turn.")]
-    Dismissed,
-    #[error("It has no lease for its Runner, or that was revoked.")]
-    NoLease,
-    #[error("Its Runner's lease expired at {0}, which ended the Runner.")]
-    LeaseExpired(Timestamp),
-    #[error("Its Runner speaks version {0} of the protocol, and only version 2 is taken.")]
-    Protocol(u32),
-    #[error("A call to {0:?} is open, and the agent has no such tool. Add it to the agent.")]
-    UnknownTool(String),
-    #[error("Its run's id was imported before, as run {0}, with another Runner or session.")]
-    OtherRun(RunId),
-    #[error("That task exists, and an imported run has to begin a new one.")]
-    TaskExists,
-}
 
 pub struct ImportRequest {
     pub company: Name,
@@ -95,13 +62,15 @@ impl Controller {
             let read = tokio::task::spawn_blocking(move || {
                 File::parse(json.as_ref()).map(|file| (Process::of_runner(&file.identity), file))
             });
-            let ended = |error| StorageError::Unavailable(format!("{error}"));
+            let ended =
+                |error: tokio::task::JoinError| StorageError::Unavailable(error.to_string());
             let (process, file) = read.await.map_err(ended)??;
             controller.import_file(request, file, process).await
         })
         .await
     }
 
+    /// Importing one file twice, even at once, makes one run.
     async fn import_file(
         &self,
         request: ImportRequest,
@@ -111,7 +80,9 @@ impl Controller {
         let (foreign_run, binding) =
             (file.identity.run_id.clone(), Form::Rust.digest(&json!(file.identity)));
         let earlier = async || match self.store().imported(&foreign_run).await? {
-            Some((run, other)) if other != binding => Err(Refusal::OtherRun(run).into()),
+            Some((run, other)) if other != binding => {
+                Err(Refusal::OtherRun(run.to_string()).into())
+            }
             found => Ok::<_, RequestError>(found.map(|(run, _)| Import { run, findings: None })),
         };
         if let Some(import) = earlier().await? {
@@ -146,7 +117,8 @@ impl Controller {
         let mut spec = self.specify(run, company, &request)?;
         self.authorize_start(&spec, "operator").await?;
         // No later run can use this Runner, and the file's text is all there is of it.
-        (spec.agent.lifecycle, spec.agent.keep_deltas) = (Lifecycle::PerTurn, true);
+        spec.agent.lifecycle = Lifecycle::PerTurn;
+        spec.agent.keep_deltas = true;
         if spec.agent.environment.is_remote() {
             // That environment did not launch it, and so knows nothing of it.
             spec.agent.environment =

@@ -1,12 +1,14 @@
-use std::fmt;
-use std::str::FromStr;
+//! What a run's log is made of. Names here are a stored format.
 
+use holdover_protocol::JsonText;
 use holdover_protocol::acp::{Activity, PlanEntry};
 use holdover_protocol::goal::Goal;
 use holdover_storage::{CallId, Counts, DecisionId, Generation, Position, ServerId, Status};
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
+use serde::de::Error;
+use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
+use serde_json::value::RawValue;
 
 use crate::decision::{Answer, Request};
 
@@ -25,7 +27,11 @@ pub enum Body {
     /// Agent text that is never stored, and takes up no position.
     Preview { message: u32, text: String },
     /// Anything else. Viewers get it only once it is committed.
-    Mark { at: Timestamp, mark: Mark },
+    Mark {
+        at: Timestamp,
+        #[serde(deserialize_with = "read_mark")]
+        mark: Mark,
+    },
 }
 
 #[derive(
@@ -51,12 +57,14 @@ pub enum Mark {
     ToolCall {
         call: CallId,
         tool: String,
-        input: Value,
+        #[schemars(with = "Value")]
+        input: JsonText,
     },
     ToolResult {
         call: CallId,
         tool: String,
-        result: Value,
+        #[schemars(with = "Value")]
+        result: JsonText,
         is_error: bool,
     },
     Decision {
@@ -87,7 +95,8 @@ pub enum Mark {
     Runner {
         event_type: String,
         source_seq: u64,
-        payload: Value,
+        #[schemars(with = "Value")]
+        payload: JsonText,
     },
     /// The controller that the run was imported from acknowledged these events and kept none.
     Gap {
@@ -100,7 +109,38 @@ pub enum Mark {
     Unknown,
 }
 
+/// serde takes a tagged enum apart value by value, which for a tool's input or result can need
+/// forty times its size. So those two marks are read as plain structs.
+fn read_mark<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Mark, D::Error> {
+    #[derive(Deserialize)]
+    struct Tag {
+        r#type: String,
+    }
+    #[derive(Deserialize)]
+    struct OfTool {
+        call: CallId,
+        tool: String,
+        #[serde(rename = "input", alias = "result")]
+        content: JsonText,
+        #[serde(default)]
+        is_error: bool,
+    }
+    let read = |json: &str| match serde_json::from_str::<Tag>(json)?.r#type.as_str() {
+        "tool_call" => {
+            let OfTool { call, tool, content: input, .. } = serde_json::from_str(json)?;
+            Ok(Mark::ToolCall { call, tool, input })
+        }
+        "tool_result" => {
+            let OfTool { call, tool, content: result, is_error } = serde_json::from_str(json)?;
+            Ok(Mark::ToolResult { call, tool, result, is_error })
+        }
+        _ => serde_json::from_str::<Mark>(json),
+    };
+    read(Box::<RawValue>::deserialize(deserializer)?.get()).map_err(D::Error::custom)
+}
+
 impl Entry {
+    /// The log's position just after this entry.
     pub fn end(&self) -> Position {
         let Position { marks, text: offset } = self.start;
         match &self.body {
@@ -109,125 +149,25 @@ impl Entry {
             Body::Mark { .. } => Position { marks: marks + 1, text: offset },
         }
     }
+
+    /// Takes `next` in if both are text of one message, and says whether it did.
+    pub(super) fn absorb(&mut self, next: &Self) -> bool {
+        match (&mut self.body, &next.body) {
+            (Body::Text { message, text }, Body::Text { message: same, text: more })
+            | (Body::Preview { message, text }, Body::Preview { message: same, text: more })
+                if message == same =>
+            {
+                text.push_str(more);
+                true
+            }
+            _ => false,
+        }
+    }
 }
 
 /// Adds an entry, as part of the last one if both are text of one message.
 pub(crate) fn append(entries: &mut Vec<Entry>, entry: Entry) {
-    match (entries.last_mut().map(|last| &mut last.body), &entry.body) {
-        (Some(Body::Text { message, text }), Body::Text { message: next, text: more })
-        | (Some(Body::Preview { message, text }), Body::Preview { message: next, text: more })
-            if message == next =>
-        {
-            text.push_str(more);
-        }
-        _ => entries.push(entry),
-    }
-}
-
-/// What a viewer has seen. Entries from any source pass through it, in any overlap, and each
-/// character comes out once.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Cursor(pub Position);
-
-#[derive(Debug, PartialEq)]
-enum Placement {
-    /// What is new of the entry.
-    New(Entry),
-    Seen,
-    /// Something before the entry has not been seen.
-    Gap,
-}
-
-impl Cursor {
-    pub(crate) fn has_reached(self, position: Position) -> bool {
-        self.0.marks >= position.marks && self.0.text >= position.text
-    }
-
-    fn place(&mut self, entry: &Entry) -> Placement {
-        if !self.has_reached(entry.start) {
-            return Placement::Gap;
-        }
-        let body = match &entry.body {
-            Body::Preview { .. } if self.0.text == entry.start.text => entry.body.clone(),
-            Body::Mark { .. } if self.0.marks == entry.start.marks => entry.body.clone(),
-            Body::Text { message, text } if self.0.text < entry.end().text => {
-                // Only a cursor that a viewer made up can point into a character.
-                let seen = text.floor_char_boundary((self.0.text - entry.start.text) as usize);
-                self.0.text = entry.start.text + seen as i64;
-                Body::Text { message: *message, text: text[seen..].to_owned() }
-            }
-            _ => return Placement::Seen,
-        };
-        let new = Entry { start: self.0, body };
-        self.0 = new.end();
-        Placement::New(new)
-    }
-
-    /// What is new in `entries`, up to the first gap.
-    pub(crate) fn take<'a>(&mut self, entries: impl IntoIterator<Item = &'a Entry>) -> Vec<Entry> {
-        let mut new = Vec::new();
-        for entry in entries {
-            match self.place(entry) {
-                Placement::New(entry) => append(&mut new, entry),
-                Placement::Seen => {}
-                Placement::Gap => break,
-            }
-        }
-        new
-    }
-}
-
-impl fmt::Display for Cursor {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}.{}", self.0.marks, self.0.text)
-    }
-}
-
-impl FromStr for Cursor {
-    type Err = ();
-
-    fn from_str(text: &str) -> Result<Self, ()> {
-        let count = |text: &str| text.parse().ok().filter(|count| *count >= 0).ok_or(());
-        let (marks, text) = text.split_once('.').ok_or(())?;
-        Ok(Self(Position { marks: count(marks)?, text: count(text)? }))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn text(marks: i64, offset: i64, text: &str) -> Entry {
-        let body = Body::Text { message: 1, text: text.into() };
-        Entry { start: Position { marks, text: offset }, body }
-    }
-
-    fn mark(marks: i64, text: i64) -> Entry {
-        let body = Body::Mark { at: Timestamp::UNIX_EPOCH, mark: Mark::TurnStarted };
-        Entry { start: Position { marks, text }, body }
-    }
-
-    #[test]
-    fn a_viewer_ahead_of_the_log_sees_a_takeover_and_no_text_twice() {
-        let mut cursor = Cursor::default();
-        assert_eq!(cursor.take(&[text(0, 0, "naï")]), [text(0, 0, "naï")]);
-        // The successor logs its claim first, and then the replay in one piece.
-        let successor = [mark(0, 0), text(1, 0, "naïve")];
-        assert_eq!(cursor.take(&successor), [mark(0, 4), text(1, 4, "ve")]);
-        assert_eq!(cursor.take(&successor), []);
-        assert_eq!(cursor.to_string().parse(), Ok(cursor));
-    }
-
-    #[test]
-    fn nothing_is_taken_across_a_gap() {
-        assert_eq!(Cursor::default().take(&[mark(0, 3), text(1, 3, "x")]), []);
-        assert_eq!(Cursor::default().take(&[text(1, 0, "x")]), []);
-    }
-
-    #[test]
-    fn a_made_up_cursor_cannot_split_a_character() {
-        let mut cursor: Cursor = "0.3".parse().unwrap();
-        assert_eq!(cursor.take(&[text(0, 0, "naïve")]), [text(0, 2, "ïve")]);
-        assert_eq!("-1.0".parse::<Cursor>(), Err(()));
+    if !entries.last_mut().is_some_and(|last| last.absorb(&entry)) {
+        entries.push(entry);
     }
 }

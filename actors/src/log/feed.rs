@@ -3,18 +3,28 @@
 //! Viewers pull from it at their own pace, so a slow one holds nothing and slows nobody: it falls
 //! off the end and reads the database instead.
 
+use holdover_protocol::JsonText;
 use holdover_storage::Position;
 use tokio::sync::watch;
 
-use super::{Body, Cursor, Entry, append};
+use super::{Body, Cursor, Entry};
 
-/// How many entries that are safely elsewhere stay, so that a viewer who keeps up needs no SQL.
+/// How much that is committed stays, so that a viewer who keeps up needs no SQL.
 const KEPT_ENTRIES: usize = 64;
-const KEPT_TEXT_BYTES: i64 = 256 * 1024;
+const KEPT_BYTES: usize = 256 * 1024;
+
+#[derive(Debug)]
+struct Kept {
+    entry: Entry,
+    /// The tail's `bytes` when the entry was added.
+    bytes_before: usize,
+}
 
 #[derive(Debug, Default)]
 struct Tail {
-    entries: Vec<Entry>,
+    entries: Vec<Kept>,
+    /// The size of all that was ever added.
+    bytes: usize,
     /// How many entries were dropped from the front.
     dropped: usize,
     committed: Position,
@@ -37,17 +47,14 @@ impl Feed {
             tail.trim(watched);
             for entry in entries {
                 tail.end = entry.end();
-                match entry.body {
-                    Body::Preview { .. } if !watched => {}
-                    // A preview has no position, so it must not grow once a viewer may have it.
-                    Body::Preview { .. } => tail.entries.push(entry),
-                    _ if tail.end_is_committed() => tail.entries.push(entry),
-                    _ => append(&mut tail.entries, entry),
+                if watched || !matches!(entry.body, Body::Preview { .. }) {
+                    tail.add(entry);
                 }
             }
         });
     }
 
+    /// The log up to `position` is in the database. This wakes no viewer.
     pub fn committed(&self, position: Position) {
         let watched = self.0.receiver_count() > 0;
         self.0.send_if_modified(|tail| {
@@ -73,15 +80,28 @@ impl Tail {
         self.dropped + self.entries.len()
     }
 
-    fn end_is_committed(&self) -> bool {
-        self.entries.last().is_none_or(|last| Cursor(self.committed).has_reached(last.end()))
+    fn add(&mut self, entry: Entry) {
+        let bytes_before = self.bytes;
+        self.bytes += match &entry.body {
+            Body::Text { text, .. } | Body::Preview { text, .. } => text.len(),
+            Body::Mark { mark, .. } => JsonText::of(mark).text().len(),
+        };
+        // A preview has no position, so it must not grow once a viewer may have it. An entry that
+        // is committed must not either, or it could not be dropped.
+        let committed = Cursor(self.committed);
+        let growing = self.entries.last_mut().map(|last| &mut last.entry).filter(|last| {
+            matches!(last.body, Body::Text { .. }) && !committed.has_reached(last.end())
+        });
+        if !growing.is_some_and(|last| last.absorb(&entry)) {
+            self.entries.push(Kept { entry, bytes_before });
+        }
     }
 
     fn trim(&mut self, watched: bool) {
-        let spare = |(index, entry): &(usize, &Entry)| {
+        let spare = |(index, kept): &(usize, &Kept)| {
             let recent = self.entries.len() - index <= KEPT_ENTRIES
-                && self.end.text - entry.start.text <= KEPT_TEXT_BYTES;
-            Cursor(self.committed).has_reached(entry.end()) && !(watched && recent)
+                && self.bytes - kept.bytes_before <= KEPT_BYTES;
+            Cursor(self.committed).has_reached(kept.entry.end()) && !(watched && recent)
         };
         let count = self.entries.iter().enumerate().take_while(spare).count();
         self.entries.drain(..count);
@@ -91,6 +111,7 @@ impl Tail {
 
 pub(crate) struct Reader {
     receiver: watch::Receiver<Tail>,
+    /// The index of the first entry that is new as a preview, which no cursor can tell.
     previews_from: usize,
 }
 
@@ -106,7 +127,8 @@ pub(crate) enum Reading {
 impl Reader {
     pub fn read(&mut self, cursor: &mut Cursor) -> Reading {
         let tail = self.receiver.borrow_and_update();
-        let unseen = tail.entries.iter().zip(tail.dropped..).filter(|(entry, index)| {
+        let entries = tail.entries.iter().map(|kept| &kept.entry);
+        let unseen = entries.zip(tail.dropped..).filter(|(entry, index)| {
             !matches!(entry.body, Body::Preview { .. }) || *index >= self.previews_from
         });
         let entries = cursor.take(unseen.map(|(entry, _)| entry));
@@ -135,6 +157,19 @@ mod tests {
     fn text(offset: i64, text: &str) -> Entry {
         let body = Body::Text { message: 1, text: text.into() };
         Entry { start: Position { marks: 0, text: offset }, body }
+    }
+
+    #[test]
+    fn a_viewer_does_not_make_the_feed_keep_large_marks() {
+        let feed = Feed::new(Position::default());
+        let _viewer = feed.reader();
+        for marks in 0..10 {
+            let mark = crate::log::Mark::Steer { text: "x".repeat(KEPT_BYTES / 3) };
+            let body = Body::Mark { at: jiff::Timestamp::UNIX_EPOCH, mark };
+            feed.publish(vec![Entry { start: Position { marks, text: 0 }, body }]);
+            feed.committed(Position { marks: marks + 1, text: 0 });
+        }
+        assert_eq!(feed.0.borrow().entries.len(), 2);
     }
 
     #[test]

@@ -5,7 +5,8 @@ use std::pin::pin;
 
 use async_stream::try_stream;
 use futures::{Stream, StreamExt};
-use holdover_storage::{RunId, RunKey, RunRecord, StorageError};
+use holdover_storage::{RecordError, RunId, RunKey, RunRecord, StorageError};
+use tokio_util::task::AbortOnDropHandle;
 
 use super::feed::Reading;
 use super::{Cursor, Entry};
@@ -83,7 +84,8 @@ impl Controller {
                     break;
                 }
                 if cursor == before { backoff.wait().await } else { backoff = POLL }
-                match controller.store().run(run, None).await? {
+                let store = controller.store().clone();
+                match on_own_task(async move { store.run(run, None).await }).await? {
                     Some(newer) => record = newer,
                     None => break,
                 }
@@ -91,18 +93,32 @@ impl Controller {
         }
     }
 
+    /// What is new in the next page of the stored log, or `None` at its end.
     async fn stored(
         &self,
         run: RunId,
         key: &RunKey,
         cursor: &mut Cursor,
     ) -> Result<Option<Vec<Entry>>, StorageError> {
-        let commits: Vec<Vec<Entry>> = self.store().log_after(run, key, cursor.0).await?;
+        let (controller, key, after) = (self.clone(), key.clone(), cursor.0);
+        let commits: Vec<Vec<Entry>> = on_own_task(async move {
+            let node = controller.node();
+            node.log_turns.take(run, node.store.log_after(run, &key, after)).await
+        })
+        .await?;
         match cursor.take(commits.iter().flatten()) {
             entries if !entries.is_empty() => Ok(Some(entries)),
             _ if commits.is_empty() => Ok(None),
             // A transcript with a hole must not pass for a whole one.
-            _ => Err(holdover_storage::RecordError::Missing(format!("log after {cursor}")).into()),
+            _ => Err(RecordError::Missing(format!("log after {cursor}")).into()),
         }
     }
+}
+
+/// A viewer that stalls is not polled, so it must not be the one to hold a turn or a connection.
+async fn on_own_task<T: Send + 'static>(
+    read: impl Future<Output = Result<T, StorageError>> + Send + 'static,
+) -> Result<T, StorageError> {
+    let ended = AbortOnDropHandle::new(tokio::spawn(read)).await;
+    ended.map_err(|error| StorageError::Unavailable(error.to_string()))?
 }

@@ -63,7 +63,7 @@ impl Transcript {
                 self.begin(Role::User, text, None);
             }
             Body::Mark { mark: Mark::ToolCall { call, tool, input }, .. } => {
-                let details = Call { tool, input, is_error: false };
+                let details = Call { tool, input: input.to_value(), is_error: false };
                 let index = self.begin(Role::Tool, String::new(), Some(details));
                 self.calls.insert(call, index);
             }

@@ -6,16 +6,18 @@ use holdover_config::{AcpAgent, McpServer, Permissions, Secret};
 use holdover_protocol::acp::{self, AcpSettings};
 
 pub(super) fn settings(agent: &AcpAgent, shared_home: bool) -> AcpSettings {
-    let servers = agent.mcp_servers.iter();
+    // Every field and variant is named, so that a new setting cannot be left off the wire unseen.
+    let AcpAgent { command: _, mode, permissions, skills, mcp_servers } = agent;
+    let servers = mcp_servers.iter();
     AcpSettings {
-        mode: agent.mode.clone(),
-        permissions: match agent.permissions {
+        mode: mode.clone(),
+        permissions: match permissions {
             Permissions::Ask => acp::Permissions::Ask,
             Permissions::AllowReads => acp::Permissions::AllowReads,
             Permissions::Allow => acp::Permissions::Allow,
             Permissions::Deny => acp::Permissions::Deny,
         },
-        skills: agent.skills.clone(),
+        skills: skills.clone(),
         mcp_servers: servers.map(|(name, server)| (name.clone(), mcp_server(server))).collect(),
         shared_home,
     }

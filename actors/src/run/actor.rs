@@ -42,11 +42,15 @@ pub(crate) struct RunActor {
     pub(super) feed: Arc<Feed>,
     /// The current connection, and any whose last messages still wait for a commit.
     pub(super) links: Vec<(LinkId, mpsc::Sender<Box<ToRunner>>)>,
+    /// Tells the tool calls under way that the run has news.
     pub(super) woken: watch::Sender<()>,
+    /// Tells them which calls the agent has given up.
     pub(super) abandoned: watch::Sender<Vec<CallId>>,
+    /// Ends them all.
     pub(super) calls: CancellationToken,
     machine: Machine,
     meter: RunMeter,
+    /// The number of the last checkpoint that was begun.
     seq: i64,
     /// While this is held, the Runner's socket is not read.
     unread: Option<OwnedSemaphorePermit>,
@@ -150,6 +154,7 @@ impl RunActor {
         }
     }
 
+    /// Attends to whichever remote Runner the machine has now, and to no other.
     fn follow_runner(&mut self, ctx: &mut Context<Self>) {
         let runner = self.machine.remote_runner();
         if let Some((_, stale)) = self.attended.take_if(|(place, _)| Some(&**place) != runner) {
@@ -258,6 +263,7 @@ impl Handler<ReleaseUnlinked> for RunActor {
     }
 }
 
+/// The run's inbox, read again after a notice.
 #[derive(Message)]
 #[rtype(result = "()")]
 pub(crate) struct Mail(pub Inbox);

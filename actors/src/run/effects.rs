@@ -31,14 +31,14 @@ impl RunActor {
             Effect::EndFeed => self.feed.close(),
             Effect::FindSource { fresh } => {
                 let (store, key) = (store.clone(), self.key.clone());
-                self.then(ctx, async move {
+                self.feed_when_done(ctx, async move {
                     let find = || source::find(&store, fence.run, lineage, &key, fresh);
                     patiently(find).await.map(Input::Source)
                 });
             }
             Effect::ReadSuccessor(next) => {
                 let store = store.clone();
-                self.then(ctx, async move {
+                self.feed_when_done(ctx, async move {
                     patiently(|| successor(&store, next, lineage.session))
                         .await
                         .map(Input::Successor)
@@ -47,22 +47,20 @@ impl RunActor {
             Effect::Launch(launch) => {
                 let (driver, lease) = (self.driver(), self.boot.lease.clone());
                 let place = launch.place.clone();
-                self.locate(ctx, place, async move {
+                self.ask_environment(ctx, place, async move {
                     driver.prepare(&launch.place).await?;
                     driver.launch(*launch, Arc::new(move || lease.is_live())).await
                 });
             }
             Effect::Probe { place, process } => {
                 let driver = self.driver();
-                self.locate(
-                    ctx,
-                    place.clone(),
-                    async move { driver.verify(&place, process).await },
-                );
+                self.ask_environment(ctx, place.clone(), async move {
+                    driver.verify(&place, process).await
+                });
             }
             Effect::Terminate { place, process, patience } => {
                 let driver = self.driver();
-                self.locate(ctx, place.clone(), async move {
+                self.ask_environment(ctx, place.clone(), async move {
                     driver.terminate(&place, process, patience).await
                 });
             }
@@ -93,10 +91,11 @@ impl RunActor {
             abandoned: self.abandoned.subscribe(),
         };
         let report = move |event| address.do_send(Feeding(Input::Call { call: id, event }));
-        self.then(ctx, async move {
+        self.feed_when_done(ctx, async move {
             let settled = |outcome| Input::Call { call: id, event: CallEvent::Settled(outcome) };
             match calls.run_until_cancelled(call.settle(new, report)).await {
                 Some(outcome) => outcome.map(settled),
+                // The machine has forgotten the call, and a tick changes nothing.
                 None => Ok(Input::Tick),
             }
         });
@@ -129,17 +128,20 @@ impl RunActor {
         }
     }
 
-    fn locate(
+    fn ask_environment(
         &mut self,
         ctx: &mut Context<Self>,
         place: Place,
         presence: impl Future<Output = Result<Presence, Fault>> + 'static,
     ) {
-        self.then(ctx, async move { Ok(Input::Presence { place, presence: presence.await }) });
+        self.feed_when_done(
+            ctx,
+            async move { Ok(Input::Presence { place, presence: presence.await }) },
+        );
     }
 
     /// Feeds the machine with the result of `work`, which ends when the actor does.
-    fn then(
+    fn feed_when_done(
         &mut self,
         ctx: &mut Context<Self>,
         work: impl Future<Output = Result<Input, StorageError>> + 'static,

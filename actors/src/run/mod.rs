@@ -1,8 +1,13 @@
 //! One run: its state machine, the records that it is stored as, and the actor that drives it.
+//!
+//! Start at [`machine`], which decides everything. [`Spec`] is what the run was admitted with, and
+//! [`state`] is what its checkpoints hold. `actor` feeds the machine and commits its writes, which
+//! `record` seals, and `effects` carries out what was committed.
 
 mod acp;
 mod actor;
 mod effects;
+mod finish_tools;
 pub mod machine;
 mod paperclip;
 mod record;
@@ -30,6 +35,7 @@ pub(crate) fn later(time: Timestamp, delay: Duration) -> Timestamp {
     sum.map_or(far_future, |sum| sum.min(far_future))
 }
 
+/// In whole milliseconds, like [`later`].
 pub(crate) fn now() -> Timestamp {
     later(Timestamp::now(), Duration::ZERO)
 }

@@ -14,8 +14,9 @@ use crate::log::history;
 /// How many of a session's earlier runs are looked at.
 pub(crate) const WINDOW: i64 = 32;
 
-pub const ENVELOPE_SCHEMA: &str = "holdover.recovery.v1";
+pub(crate) const ENVELOPE_SCHEMA: &str = "holdover.recovery.v1";
 
+/// What a run leaves for its session's next.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Snapshot {
     pub conversation: Conversation,
@@ -25,7 +26,7 @@ pub struct Snapshot {
 
 /// Says in the clear what a snapshot is, so that it can be judged without being loaded.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Envelope {
+pub(crate) struct Envelope {
     pub schema: String,
     /// The release that wrote it.
     pub release: String,
@@ -50,7 +51,7 @@ impl Snapshot {
 
 impl Envelope {
     /// Reads the envelope of `run`'s snapshot, and checks that it is that run's in `session`.
-    pub fn check(text: &str, run: RunId, session: SessionId) -> Result<Self, Reason> {
+    fn check(text: &str, run: RunId, session: SessionId) -> Result<Self, Reason> {
         let snapshot = format!("snapshot of run {run}");
         let fields: serde_json::Value = serde_json::from_str(text).unwrap_or_default();
         let release = fields["release"].as_str().unwrap_or_default();
@@ -72,6 +73,7 @@ fn sha256(bytes: &[u8]) -> String {
     const_hex::encode(Sha256::digest(bytes))
 }
 
+/// What a run has to continue from.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Source {
     Recoverable(Box<Snapshot>),

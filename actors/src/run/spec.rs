@@ -11,9 +11,9 @@ use holdover_protocol::{Identity, Limits};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::acp;
 use super::paperclip::Setup;
-use super::result::{self, Criterion};
+use super::result::Criterion;
+use super::{acp, finish_tools};
 use crate::environment::path_component;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -52,12 +52,12 @@ impl Spec {
     }
 
     /// Covers what a process cannot outlive. It hashes secrets, so it is only ever stored sealed.
-    pub fn process_fingerprint(&self) -> String {
+    pub(crate) fn process_fingerprint(&self) -> String {
         let Agent { runner, env, keep_deltas, .. } = &self.agent;
         Form::Rust.digest(&json!([self.session_fingerprint(), runner, env, keep_deltas]))
     }
 
-    pub fn workspace(&self) -> PathBuf {
+    pub(crate) fn workspace(&self) -> PathBuf {
         let company = path_component(self.company.as_str());
         let task = path_component(self.task.as_str());
         match &self.agent.workspace {
@@ -69,28 +69,29 @@ impl Spec {
         }
     }
 
-    pub fn limits(&self) -> Limits {
+    pub(crate) fn limits(&self) -> Limits {
         if self.is_under_paperclip() { Limits::PAPERCLIP } else { Limits::BUILT_IN }
     }
 
-    pub fn is_under_paperclip(&self) -> bool {
+    pub(crate) fn is_under_paperclip(&self) -> bool {
         self.paperclip_provider().is_some()
     }
 
-    pub fn paperclip_provider(&self) -> Option<&PaperclipProvider> {
+    pub(crate) fn paperclip_provider(&self) -> Option<&PaperclipProvider> {
         match &self.agent.runner {
             RunnerChoice::Paperclip { provider, .. } => Some(provider),
             RunnerChoice::Scripted | RunnerChoice::Acp(_) => None,
         }
     }
 
-    pub fn is_under_acpx(&self) -> bool {
+    /// ACPX is the bridge through which Paperclip's Runner runs Claude.
+    pub(crate) fn is_under_acpx(&self) -> bool {
         matches!(self.paperclip_provider(), Some(PaperclipProvider::Claude { .. }))
     }
 
     /// Whether a bridge of Paperclip's stands before the agent. It has finish tools of its own,
     /// which answer without asking us, and it counts usage by the turn.
-    pub fn is_bridged(&self) -> bool {
+    pub(crate) fn is_bridged(&self) -> bool {
         self.paperclip_provider().is_some_and(|provider| *provider != PaperclipProvider::Codex)
     }
 
@@ -100,9 +101,9 @@ impl Spec {
     }
 
     /// The run's tools and contract, which is all that a warm Runner needs to be told.
-    pub fn authority(&self) -> Prepare {
-        let finish_tools = result::operations().into_iter().filter(|_| !self.is_bridged());
-        let operations = self.operations().chain(finish_tools);
+    pub(crate) fn authority(&self) -> Prepare {
+        let for_results = finish_tools::operations().into_iter().filter(|_| !self.is_bridged());
+        let operations = self.operations().chain(for_results);
         let criterion_ids = match self.criteria.as_slice() {
             [] => vec!["objective".into()],
             criteria => criteria.iter().map(|criterion| criterion.id.clone()).collect(),
@@ -117,7 +118,7 @@ impl Spec {
     }
 
     /// The command of a Runner other than the built-in one, and any Runner's variables.
-    pub fn launch(
+    pub(crate) fn launch(
         &self,
         identity: &Identity,
         home: &Path,
@@ -131,8 +132,8 @@ impl Spec {
         (Some(setup.command_line()), env)
     }
 
-    /// `home` is the session's, on the Runner's machine.
-    pub fn prepare(
+    /// What a new Runner is told first. `home` is the session's, on the Runner's machine.
+    pub(crate) fn prepare(
         &self,
         provider_session_id: Option<String>,
         identity: &Identity,
@@ -170,6 +171,7 @@ impl Spec {
         Prepare { provider: Some(provider), ..self.authority() }
     }
 
+    /// The agent's `prepare` command, if it has one.
     fn preparation(&self) -> Option<Preparation> {
         let env = [
             ("HOLDOVER_COMPANY", self.company.to_string()),
@@ -181,11 +183,12 @@ impl Spec {
     }
 
     /// The prompt, after a block with whatever else the agent has to know.
-    pub fn turn_text(&self, history: Option<&str>) -> String {
+    pub(crate) fn turn_text(&self, history: Option<&str>) -> String {
         let history = history.map(|history| {
             format!("This continues an earlier conversation, which ended as follows.\n{history}")
         });
-        let context: String = history.into_iter().chain(result::briefing(&self.criteria)).collect();
+        let context: String =
+            history.into_iter().chain(finish_tools::briefing(&self.criteria)).collect();
         match context.as_str() {
             "" => self.prompt.clone(),
             _ => {

@@ -8,7 +8,7 @@ use holdover_protocol::event::{Questions, ToolCall, TurnEnd};
 use holdover_protocol::goal::Goal;
 use holdover_protocol::handshake::{CredentialKind, Grant, Hello};
 use holdover_protocol::warm::Receipt;
-use holdover_protocol::{Identity, ProtocolError};
+use holdover_protocol::{Identity, JsonText, ProtocolError};
 use holdover_storage::{CallId, Counts, DecisionId, Hold, RunId, Status, Stop};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -24,6 +24,7 @@ pub struct State {
     pub messages: Messages,
     /// The numbers of the live parts, so that a missing one is noticed.
     pub parts: Vec<i32>,
+    /// The last number that a part was given.
     pub last_part: i32,
 }
 
@@ -33,20 +34,25 @@ pub struct State {
 pub struct Core {
     pub phase: Phase,
     pub runner: Option<RunnerRecord>,
+    /// How many Runners have been tried.
     pub launches: u32,
+    /// The number of the last command to the current Runner.
     pub last_command: u64,
     /// Set from the start of the session's first turn on.
     pub conversation: Option<Conversation>,
     /// An operator has given up on the session's earlier conversation.
     pub fresh: bool,
+    /// When the turn was ordered.
     pub started_at: Option<Timestamp>,
+    /// The Runner has reported that the turn began.
     pub turn_started: bool,
     pub turn_end: Option<TurnEnd>,
     /// An imported Runner that was given no contract sends nothing after the turn's end.
     pub ends_with_turn: bool,
     /// The Runner could not deliver something that the agent may still be waiting for.
     pub undelivered: Option<String>,
-    /// Under ACPX: the calls that the agent still waits for, and since when.
+    /// Under ACPX, which is how Paperclip's Runner runs Claude: the calls that the agent still
+    /// waits for, and since when.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub awaited: Vec<(String, Timestamp)>,
     /// Calls whose results the agent is not known to have waited for.
@@ -57,15 +63,18 @@ pub struct Core {
     pub goal: Option<Goal>,
     pub tool_calls: u64,
     pub usage: Option<Counts>,
+    /// A report could not be read, or is lost.
     pub usage_has_gaps: bool,
     pub stop: Option<Stopping>,
     pub hold: Option<Hold>,
+    /// How the run ended. Its Runner may be seen to for long after that.
     pub finished: Option<Status>,
     pub failure: Option<Failure>,
     /// The Runner that this run has passed on.
     pub handoff: Option<RunnerRecord>,
 }
 
+/// How far the run has got. The [machine](super::machine) draws their order.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Phase {
@@ -80,33 +89,33 @@ pub enum Phase {
     Settling,
     /// The turn can start.
     Opened,
+    /// The agent has been given the prompt.
     Turn,
     /// The run is finished, and its Runner waits for a follow-up.
-    Idle {
-        until: Timestamp,
-    },
-    /// There is one. The agent's last events are being drained.
+    Idle { until: Timestamp },
+    /// A follow-up is waiting. The agent's last events are being drained.
     Quiescing,
     /// The Runner has been told to move to this run.
-    Attaching {
-        target: RunId,
-    },
+    Attaching { target: RunId },
     /// The Runner is to exit. Unless `forced`, it is asked first.
-    Retiring {
-        forced: bool,
-    },
+    Retiring { forced: bool },
     /// Nothing is left but to close the run.
     Done,
 }
 
+/// All that any owner needs to launch a Runner, let it in, and end it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct RunnerRecord {
     pub identity: Identity,
     pub place: Place,
+    /// Once its environment has named one.
     pub process: Option<Process>,
+    /// Of the settings that it was launched with. A follow-up with others needs a new Runner.
     pub process_fingerprint: String,
+    /// With `digest`, what each hello has to repeat.
     pub version: String,
     pub digest: String,
+    /// How long it goes on with no server.
     pub grace: Duration,
     /// Its directory has the operator's CA bundle.
     #[serde(default)]
@@ -114,11 +123,14 @@ pub struct RunnerRecord {
     /// Good until the Runner shows that a welcome reached it. Kept whole, so that any owner can
     /// finish the launch.
     pub ticket: Option<Token>,
+    /// What lets it in after its first connection.
     pub lease: Option<Grant>,
     /// Present until the Runner has moved from the previous run to this one.
     pub arriving: Option<Box<Receipt>>,
     pub agent_pid: Option<u32>,
+    /// The agent's own id for its conversation.
     pub provider_session: Option<String>,
+    /// The start of its grace, while it is not connected.
     pub away_since: Option<Timestamp>,
     /// Connections in a row that ended on a refused frame.
     pub refusals: u32,
@@ -143,6 +155,7 @@ pub struct Stopping {
     pub ending: bool,
 }
 
+/// A call with an effect, which the agent may have been told had timed out.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Unheard {
     pub call_id: String,
@@ -163,6 +176,7 @@ pub struct Messages {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Part {
+    /// One that the Runner has not answered.
     Command(Command),
     Call(PendingCall),
     Decision {
@@ -170,23 +184,38 @@ pub enum Part {
         subject: Subject,
     },
     /// A call's result that is not yet known to be in time.
-    Reply(ToolResult),
+    Reply(ToolResult<JsonText>),
+    /// The accepted finish or block call.
     Result(RunResult),
     /// A result that the next event will show to be the agent's or made up.
     Proposal(serde_json::Value),
+    /// The end of the task's earlier conversation, to go with a new session's first prompt.
     History(String),
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct PendingCall {
+    /// Ours, which the tool and viewers see. `call` has the Runner's.
     pub id: CallId,
-    pub call: ToolCall,
+    pub call: ToolCall<JsonText>,
     pub since: Timestamp,
     /// The agent has stopped waiting for it, so no attempt is to begin that need not.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub abandoned: bool,
 }
 
+impl PendingCall {
+    pub(crate) fn new(id: CallId, call: &ToolCall, since: Timestamp) -> Self {
+        let call = ToolCall {
+            call_id: call.call_id.clone(),
+            operation_id: call.operation_id.clone(),
+            input: JsonText::of(&call.input),
+        };
+        Self { id, call, since, abandoned: false }
+    }
+}
+
+/// What a decision is about.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Subject {
@@ -197,6 +226,7 @@ pub enum Subject {
 /// The answer to a Runner's hello.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Admission {
+    /// It has to prove that it holds this credential.
     Challenge(Grant),
     /// The Runner may be on its way from one run to the next.
     NotYet,

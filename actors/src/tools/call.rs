@@ -14,9 +14,9 @@ use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 use super::ToolOutcome;
-use super::endpoint::{Finding, Request};
 use super::flight::{Attempted, Flight};
-use super::plan::{RECEIPT_MARGIN, Step, may_have_happened, next_step};
+use super::plan::{RECEIPT_MARGIN, Step, may_have_happened, next_step, note_own_attempt};
+use super::request::{Finding, Request};
 use crate::application::{self, Action, Verdict};
 use crate::backoff::patiently;
 use crate::boot::Boot;
@@ -26,6 +26,8 @@ use crate::run::state::PendingCall;
 use crate::run::{Spec, later};
 
 const LOOKUP_INTERVAL: Duration = Duration::from_secs(1);
+/// A pause that only news of the run ends.
+const UNTIL_WOKEN: Duration = Duration::MAX;
 
 pub(crate) struct Call {
     pub boot: Arc<Boot>,
@@ -41,14 +43,15 @@ pub(crate) struct Call {
 }
 
 impl Call {
-    /// Dropping this abandons no attempt that may have been sent.
+    /// Attempts, waits and looks up until the call has an outcome. A `new` call is known to have
+    /// no attempts. If this is dropped, an attempt that was sent still runs to its receipt.
     pub async fn settle(
         mut self,
         mut new: bool,
         report: impl Fn(CallEvent),
     ) -> Result<ToolOutcome, StorageError> {
         let Some(tool) = self.spec.agent.tools.get(&self.pending.call.operation_id).cloned() else {
-            return Ok(ToolOutcome::error("There is no such tool."));
+            return Ok(ToolOutcome::no_such_tool());
         };
         let mut peer_gone = self.boot.peer_gone.subscribe();
         loop {
@@ -58,12 +61,10 @@ impl Call {
             let attempts = if first { Vec::new() } else { self.attempts().await? };
             let abandoned = self.abandoned.borrow_and_update().contains(&self.pending.id)
                 || self.pending.abandoned;
-            let pause = match next_step(tool.effect, tool.has_lookup(), &attempts) {
+            let pause = match next_step(tool.effect, tool.has_lookup(), abandoned, &attempts) {
                 Step::Deliver(index) => return Ok(self.receipt(&attempts[index])?),
                 Step::GiveUp => return Ok(ToolOutcome::error("The tool is not available.")),
-                Step::Attempt { .. } if abandoned && !may_have_happened(tool.effect, &attempts) => {
-                    return Ok(ToolOutcome::withdrawn());
-                }
+                Step::Withdraw => return Ok(ToolOutcome::withdrawn()),
                 Step::Attempt { voided, .. } if let Some(reason) = self.denial(voided).await => {
                     // Told that it failed, the agent would take an earlier attempt for undone.
                     if !may_have_happened(tool.effect, &attempts) {
@@ -79,7 +80,7 @@ impl Call {
                     match self.attempt(&tool, number, voided).await? {
                         Attempted::Settled(outcome) => return Ok(outcome),
                         Attempted::Unsettled => continue,
-                        Attempted::Forbidden => Duration::MAX,
+                        Attempted::Forbidden => UNTIL_WOKEN,
                     }
                 }
                 Step::Wait(time_left) => {
@@ -101,16 +102,13 @@ impl Call {
         }
     }
 
-    /// An attempt that this process is still making has a live caller, even under a lost lease.
     async fn attempts(&self) -> Result<Vec<Attempt>, StorageError> {
         let node = &self.boot.node;
         // Read first: an attempt that ends in between must not look open and abandoned.
         let here = node.attempts_here.get(&self.pending.id).map(|number| *number);
         let mut attempts =
             patiently(|| node.store.attempts(self.fence.run, self.pending.id)).await?;
-        if let Some(last) = attempts.last_mut().filter(|last| Some(last.number) == here) {
-            (last.caller_live, last.time_left) = (true, last.time_left.max(RECEIPT_MARGIN));
-        }
+        note_own_attempt(&mut attempts, here);
         Ok(attempts)
     }
 
@@ -129,12 +127,13 @@ impl Call {
         }
     }
 
+    /// The call as a tool sees it. Each key that was `voided` is followed by a new one.
     fn describe(&self, voided: usize) -> application::Call {
         let PendingCall { id, call, .. } = &self.pending;
         let Spec { company, task, agent_name, metadata, .. } = &*self.spec;
         application::Call {
             tool: call.operation_id.clone(),
-            input: call.input.clone(),
+            input: call.input.to_value(),
             id: *id,
             run: self.fence.run,
             task: task.to_string(),
@@ -145,10 +144,6 @@ impl Call {
         }
     }
 
-    fn request(&self, tool: &Tool, voided: usize) -> Request {
-        Request { tool: tool.clone(), call: self.describe(voided) }
-    }
-
     /// Gives how long to wait before looking again, or `None` if there is no more hope.
     async fn look_up(
         &self,
@@ -157,7 +152,7 @@ impl Call {
         voided: usize,
     ) -> Result<Option<Duration>, StorageError> {
         let (node, Some(last)) = (&self.boot.node, attempts.last()) else { return Ok(None) };
-        let (state, outcome) = match self.request(tool, voided).look_up(node).await {
+        let (state, outcome) = match Request::new(tool, self.describe(voided)).look_up(node).await {
             Finding::Happened(outcome) => (AttemptState::Done, Some(outcome)),
             Finding::Voided => (AttemptState::Voided, None),
             Finding::Nothing => return Ok((!last.time_left.is_zero()).then_some(LOOKUP_INTERVAL)),
@@ -175,13 +170,13 @@ impl Call {
         number: i32,
         voided: usize,
     ) -> Result<Attempted, StorageError> {
-        let abandoned = CancellationToken::new();
-        let attempt = Flight {
+        let unwanted = CancellationToken::new();
+        let flight = Flight {
             boot: self.boot.clone(),
             _busy: self.busy.clone(),
             key: self.key.clone(),
-            request: self.request(tool, voided),
-            abandoned: abandoned.clone(),
+            request: Request::new(tool, self.describe(voided)),
+            unwanted: unwanted.clone(),
             intent: Intent {
                 fence: self.fence,
                 call: self.pending.id,
@@ -191,8 +186,8 @@ impl Call {
                 timeout: tool.timeout,
             },
         };
-        let _abandon_on_drop = abandoned.drop_guard();
-        let flight = self.boot.node.tool_calls.spawn(attempt.fly());
+        let _cancel_on_drop = unwanted.drop_guard();
+        let flight = self.boot.node.tool_calls.spawn(flight.run());
         flight.await.map_err(|error| StorageError::Rejected(error.to_string()))?
     }
 }
@@ -201,8 +196,8 @@ fn under_way(time_left: Duration) -> CallEvent {
     CallEvent::UnderWay { deadline: later(Timestamp::now(), time_left) }
 }
 
-/// Only news ends the wait.
+/// Has the run held, and gives the pause before the attempts are read again.
 fn uncertain(attempts: &[Attempt], report: impl Fn(CallEvent)) -> Duration {
     report(CallEvent::Uncertain { attempt: attempts.last().map_or(0, |last| last.number) });
-    Duration::MAX
+    UNTIL_WOKEN
 }

@@ -1,3 +1,5 @@
+//! One attempt at a call: its intent is committed, then it is sent, then its receipt is committed.
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -6,7 +8,7 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use super::ToolOutcome;
-use super::endpoint::{Reply, Request};
+use super::request::{Reply, Request};
 use crate::backoff::patiently;
 use crate::boot::Boot;
 use crate::lease::Busy;
@@ -23,27 +25,29 @@ pub(super) enum Attempted {
     Forbidden,
 }
 
-/// One attempt, from intent to receipt. It outlives its run's actor, and keeps the server busy, so
-/// that a new owner waits for it.
+/// An attempt in flight. It outlives its run's actor, and keeps the server busy, so that a new
+/// owner waits for it.
 pub(super) struct Flight {
     pub boot: Arc<Boot>,
     pub _busy: Busy,
     pub key: RunKey,
     pub intent: Intent,
     pub request: Request,
-    pub abandoned: CancellationToken,
+    /// Cancelled once nobody waits for the outcome. What is not sent by then is not sent at all.
+    pub unwanted: CancellationToken,
 }
 
 impl Flight {
-    pub async fn fly(self) -> Result<Attempted, StorageError> {
+    pub async fn run(self) -> Result<Attempted, StorageError> {
         let (node, call, number) = (&self.boot.node, self.intent.call, self.intent.number);
         node.attempts_here.insert(call, number);
-        let flown = timeout(self.request.tool.timeout + RECEIPT_PATIENCE, self.stages()).await;
+        let attempted =
+            timeout(self.intent.timeout + RECEIPT_PATIENCE, self.intend_and_send()).await;
         node.attempts_here.remove_if(&call, |_, current| *current == number);
-        flown.unwrap_or(Ok(Attempted::Unsettled))
+        attempted.unwrap_or(Ok(Attempted::Unsettled))
     }
 
-    async fn stages(&self) -> Result<Attempted, StorageError> {
+    async fn intend_and_send(&self) -> Result<Attempted, StorageError> {
         let node = &self.boot.node;
         let mut tries = 0;
         let begin = || {
@@ -51,14 +55,13 @@ impl Flight {
             node.store.begin_attempt(&self.intent)
         };
         let permission = patiently(begin).await?;
-        let wanted = !self.abandoned.is_cancelled() && self.boot.lease.is_live();
+        let wanted = !self.unwanted.is_cancelled() && self.boot.lease.is_live();
         if permission == Permission::Granted && wanted {
-            return match self.request.call(node).await {
+            return match self.request.send(node).await {
                 Reply::Definite(outcome) => {
                     let sealed = self.key.seal(Slot::Receipt(self.intent.call), &outcome);
-                    self.end(AttemptState::Done, Some(&sealed))
-                        .await
-                        .map(|_| Attempted::Settled(outcome))
+                    self.end(AttemptState::Done, Some(&sealed)).await?;
+                    Ok(Attempted::Settled(outcome))
                 }
                 Reply::Refused => self.end(AttemptState::Refused, None).await,
                 Reply::Unknown => self.end(AttemptState::Unknown, None).await,

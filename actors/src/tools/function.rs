@@ -1,14 +1,15 @@
 //! A tool that is a function of the application, and what each way of ending proves.
 
-use super::ToolOutcome;
-use super::endpoint::{Finding, LOOKUP_TIMEOUT, MAX_ERROR_BYTES, Reply, Request};
-use crate::application::{Application, Receipt, ToolError};
+use std::time::Duration;
 
-pub(super) async fn call(application: &Application, request: &Request) -> Reply {
-    let Request { tool, call } = request;
+use super::ToolOutcome;
+use super::request::{Finding, LOOKUP_TIMEOUT, MAX_ERROR_BYTES, Reply};
+use crate::application::{Application, Call, Receipt, ToolError};
+
+pub(super) async fn call(application: &Application, call: &Call, timeout: Duration) -> Reply {
     // The run may have been admitted by another release of the application.
     let Some(function) = application.functions.get(&call.tool) else { return Reply::Refused };
-    match application.run(&function.call, call.clone(), tool.timeout).await {
+    match application.run(&function.call, call.clone(), timeout).await {
         Ok(Ok(result)) => Reply::Definite(ToolOutcome::success(result)),
         Ok(Err(ToolError::Failed(message))) => {
             let end = message.floor_char_boundary(MAX_ERROR_BYTES);
@@ -22,7 +23,7 @@ pub(super) async fn call(application: &Application, request: &Request) -> Reply 
     }
 }
 
-pub(super) async fn look_up(application: &Application, Request { call, .. }: &Request) -> Finding {
+pub(super) async fn look_up(application: &Application, call: &Call) -> Finding {
     let hook = application.functions.get(&call.tool).and_then(|it| it.look_up.as_ref());
     let Some(hook) = hook else { return Finding::Nothing };
     match application.run(hook, call.clone(), LOOKUP_TIMEOUT).await.flatten() {

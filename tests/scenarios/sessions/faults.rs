@@ -24,9 +24,9 @@
 //!     fence reads no clock; it compares owner and generation under the row lock.
 //!     `frozen::in_mid_checkpoint` leaves a write half done across the expiry.
 //! 14. A late completion undoes a reset: `f14`.
-//! 15. An idle goal read makes a settled source look busy: cannot be. Holdover reads no goals, and
-//!     only the Runner's own answer says whether it is quiet. Codex's goal events trail each source
-//!     in `handoff::killed_at_each_message`.
+//! 15. An idle goal read makes a settled source look busy: cannot be. Holdover reads no goal
+//!     between turns, and only the Runner's own answer says whether it is quiet. Codex's goal events
+//!     trail each source in `handoff::killed_at_each_message`.
 //! 16. A prepared input is compared with the frozen one: cannot be. There are no attachments, and
 //!     the turn's text is built once and stored as its command, which is compared with nothing.
 //! 17. A follow-up does not wait out the previous owner's lease: `f17`.

@@ -1,10 +1,11 @@
-//! Keeps a late result from Claude under Paperclip's Runner, which exits if it is given the result of
-//! a call that has timed out.
+//! Keeps a late result from Claude under Paperclip's Runner, which exits if it is given the result
+//! of a call that has timed out.
 //!
 //! A command cannot be taken back, so a reply becomes one only once it is known to be in time.
 
 use std::time::Duration;
 
+use holdover_protocol::JsonText;
 use holdover_protocol::command::{CommandType, ToolResult};
 use holdover_protocol::event::{Event, ToolCall};
 use jiff::Timestamp;
@@ -29,7 +30,7 @@ impl Machine {
         }
     }
 
-    pub(super) fn reply(&mut self, answer: &ToolResult) {
+    pub(super) fn reply(&mut self, answer: &ToolResult<JsonText>) {
         if self.spec.is_under_acpx() {
             self.parts.add(Part::Reply(answer.clone()));
         } else {
@@ -51,12 +52,12 @@ impl Machine {
     }
 
     pub(super) fn catching_up_until(&self) -> Option<Timestamp> {
-        let rejoined = self.pending.rejoined_at.filter(|_| !self.core.awaited.is_empty());
+        let rejoined = self.volatile.rejoined_at.filter(|_| !self.core.awaited.is_empty());
         rejoined.map(|at| later(at, CATCHING_UP)).filter(|end| *end > self.now)
     }
 
     pub(super) fn send_replies(&mut self) {
-        let Some(patience) = self.patience() else { return };
+        let Some(patience) = self.bridge_patience() else { return };
         let awaited = self.core.awaited.clone();
         let is_for =
             |part: &Part, id: &str| matches!(part, Part::Reply(reply) if reply.call_id == id);

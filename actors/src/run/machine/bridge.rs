@@ -1,21 +1,21 @@
 //! What is particular to Claude and OpenCode under Paperclip's Runner, which reach us through a
-//! bridge: results, usage, and calls that they give up in silence.
+//! bridge: their results, and calls that they give up in silence.
 
 use std::time::Duration;
 
 use holdover_config::Effect as ToolEffect;
 use holdover_protocol::canonical::Form;
 use holdover_protocol::catalog::{BLOCK_TOOL, FINISH_TOOL};
-use holdover_protocol::command::{Command, CommandResult, CommandType};
-use holdover_protocol::event::{Body, Tokens, ToolCall, UsageReport};
+use holdover_protocol::command::{Command, CommandResult, CommandType, ToolResult};
+use holdover_protocol::event::{Body, ToolCall};
+use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use super::Machine;
-use super::events::counts;
 use crate::json::storable;
 use crate::log::Mark;
 use crate::run::state::{Part, Unheard};
-use crate::run::{later, result};
+use crate::run::{finish_tools, later};
 
 const MAX_UNHEARD: usize = 128;
 /// For the way between the agent and us.
@@ -30,8 +30,8 @@ impl Machine {
         }
     }
 
-    /// One that the Runner made up comes just before the turn's end. The agent's is followed by the
-    /// end of the call that made it.
+    /// A proposal that the Runner made up comes just before the turn's end. The agent's is followed
+    /// by the end of the call that made it.
     pub(super) fn judge_proposal(&mut self, next: &Body) {
         let proposal = self.parts.remove(|part| matches!(part, Part::Proposal(_)));
         let Some(Part::Proposal(report)) = proposal else { return };
@@ -40,7 +40,7 @@ impl Machine {
         }
         let blocked = report["reportedWorkDisposition"] == "blocked";
         let tool = if blocked { BLOCK_TOOL } else { FINISH_TOOL };
-        match result::accept(tool, &report, &self.spec.criteria) {
+        match finish_tools::accept(tool, &report, &self.spec.criteria) {
             Ok(result) => self.parts.add(Part::Result(result)),
             Err(problem) => {
                 self.log(Mark::Notice {
@@ -50,18 +50,8 @@ impl Machine {
         }
     }
 
-    /// The running total starts again with each process, so the turn's own figures are used. ACPX
-    /// has a process for each turn, gives the cost only in the total, and sends zeros in between.
-    pub(super) fn on_turn_usage(&mut self, report: Option<UsageReport>) {
-        let Some(UsageReport { cumulative, run_delta: Some(turn) }) = report else {
-            return self.core.usage_has_gaps = true;
-        };
-        let priced = if self.spec.is_under_acpx() { cumulative } else { turn };
-        let total = counts(Tokens { provider_cost_usd: priced.provider_cost_usd, ..turn });
-        self.add_usage(total.zip(self.core.usage.unwrap_or_default(), u64::saturating_sub));
-    }
-
-    pub(super) fn patience(&self) -> Option<Duration> {
+    /// How long the bridge waits for a result, if there is a bridge.
+    pub(super) fn bridge_patience(&self) -> Option<Duration> {
         self.spec.paperclip_provider()?.patience()
     }
 
@@ -70,7 +60,9 @@ impl Machine {
     /// is known to have come in time. The error is for the agent.
     pub(super) fn expect_delivery(&mut self, call: &ToolCall) -> Result<(), &'static str> {
         let tool = self.spec.agent.tools.get(&call.operation_id);
-        if self.patience().is_none() || tool.is_none_or(|tool| tool.effect == ToolEffect::Read) {
+        if self.bridge_patience().is_none()
+            || tool.is_none_or(|tool| tool.effect == ToolEffect::Read)
+        {
             return Ok(());
         }
         let digest = Form::Rust.digest(&json!([call.operation_id, call.input]));
@@ -85,14 +77,18 @@ impl Machine {
         Ok(())
     }
 
+    /// A call whose result has arrived in time may be repeated.
     pub(super) fn note_delivery(&mut self, command: &Command, result: &CommandResult) {
         let delivered = command.kind == CommandType::ToolResult && result.failure().is_none();
-        let Some(patience) = self.patience().filter(|_| delivered) else { return };
-        let backlog_ends = self.pending.rejoined_at.map(|at| later(at, BACKLOG));
+        let Some(patience) = self.bridge_patience().filter(|_| delivered) else { return };
+        let Some(ToolResult::<IgnoredAny> { call_id, .. }) = command.payload.parse() else {
+            return;
+        };
+        let backlog_ends = self.volatile.rejoined_at.map(|at| later(at, BACKLOG));
         self.core.unheard.retain(|call| {
             let in_time = self.now < later(call.since, patience.saturating_sub(TRANSIT))
                 && backlog_ends.is_none_or(|end| end < call.since);
-            !(in_time && command.payload["callId"] == call.call_id)
+            !(in_time && call.call_id == call_id)
         });
     }
 }

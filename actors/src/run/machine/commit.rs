@@ -17,6 +17,9 @@ use crate::run::result::Outcome;
 use crate::run::source::Snapshot;
 use crate::run::state::{Core, Part, State};
 
+/// With this many effects waiting for commits, the Runner's socket is left unread.
+const MAX_WAITING_EFFECTS: usize = 1024;
+
 /// One checkpoint, before it is sealed. It holds only what has changed.
 #[derive(Debug, Clone, Default)]
 pub struct Writes {
@@ -26,10 +29,13 @@ pub struct Writes {
     pub removed_parts: Vec<i32>,
     pub log: Vec<Entry>,
     pub snapshot: Option<Snapshot>,
+    /// What readers are shown. The outcome is there in the commit that finishes the run.
     pub view: Option<(Status, Summary, Option<Outcome>)>,
+    /// Rises in usage, each numbered by its place in the log.
     pub receipts: Vec<(i64, Counts)>,
     pub decisions: Vec<(DecisionId, Request)>,
     pub withdrawn: Vec<DecisionId>,
+    /// The owner gives the run up with this commit.
     pub release: bool,
 }
 
@@ -65,23 +71,28 @@ impl Written {
 /// Effects, in order, by what they wait for.
 #[derive(Debug, Default)]
 pub(super) struct Gate {
+    /// These wait for nothing.
     pub ready: Vec<Effect>,
     /// `Some` while a commit is in flight.
     behind_commit: Option<Vec<Effect>>,
+    /// These wait for a commit that has not begun.
     behind_next: Vec<Effect>,
+    /// That commit is to begin as soon as it can.
     due: bool,
 }
 
 impl Machine {
+    /// Finds whether the input just handled calls for a commit, and queues its effects behind any.
     pub(super) fn end_step(&mut self, from_runner: bool) {
         self.stage_entries();
         let dirty = self.is_dirty();
-        let unsaved = self.spec.agent.keep_deltas
+        let has_unsaved_events = self.spec.agent.keep_deltas
             && self.cursors.source_seq != self.written.cursors.source_seq;
         let wants_ack = self.wants_ack();
-        self.gate.due |= dirty && !(from_runner && self.is_mid_batch())
-            || wants_ack && unsaved
-            || self.pending.releasing;
+        // The rest of a batch is on its way, and shares this commit.
+        let can_wait = from_runner && self.is_mid_batch();
+        self.gate.due |=
+            (dirty && !can_wait) || (wants_ack && has_unsaved_events) || self.volatile.releasing;
 
         if dirty || self.gate.due {
             self.gate.behind_next.append(&mut self.effects);
@@ -95,7 +106,8 @@ impl Machine {
         queue.append(&mut self.effects);
     }
 
-    /// One that no commit has taken yet will never be stored, so it must not be sent either.
+    /// Drops every open command. One that no commit has taken yet will never be stored, so it must
+    /// not be sent either.
     pub(super) fn withdraw_commands(&mut self) {
         self.parts.remove(|part| matches!(part, Part::Command(_)));
         for waiting in [&mut self.effects, &mut self.gate.behind_next] {
@@ -161,7 +173,7 @@ impl Machine {
             receipts,
             decisions,
             withdrawn,
-            release: self.pending.releasing,
+            release: self.volatile.releasing,
         };
         let (cursors, status, summary) = (self.cursors, self.status, self.summary.clone());
         self.written = Written { state, cursors, status, summary };
@@ -173,6 +185,7 @@ impl Machine {
         self.gate.ready.extend(self.gate.behind_commit.take().into_iter().flatten());
     }
 
+    /// The effects that wait for no commit any more, in order.
     pub fn take_effects(&mut self) -> Vec<Effect> {
         take(&mut self.gate.ready)
     }
@@ -182,7 +195,7 @@ impl Machine {
         let queued = self.gate.behind_commit.as_ref().map(Vec::len);
         queued.is_some_and(|queued| {
             self.staged.weight >= MAX_UNACKNOWLEDGED_BYTES
-                || queued + self.gate.behind_next.len() >= 1024
+                || queued + self.gate.behind_next.len() >= MAX_WAITING_EFFECTS
         })
     }
 }

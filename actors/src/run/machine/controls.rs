@@ -1,12 +1,11 @@
-//! What people and budgets decide: Stop, pause, steering and the clearing of holds.
+//! What people decide: Stop, pause, steering and the clearing of holds.
 
-use holdover_config::Budget;
 use holdover_protocol::command::{CommandType, Prompt};
-use holdover_storage::{BY_BUDGET, Status, Stop};
+use holdover_storage::{Status, Stop};
 use jiff::Timestamp;
 use serde_json::json;
 
-use super::{Effect, Machine, News};
+use super::{Machine, News};
 use crate::decision::Control;
 use crate::hold::{Action, HoldCode};
 use crate::log::Mark;
@@ -18,11 +17,11 @@ const MAX_WAITING_STEERS: usize = 32;
 
 impl Machine {
     pub(super) fn on_news(&mut self, news: News) {
-        self.pending.paused = news.paused;
-        self.pending.superseded = news.superseded;
-        self.pending.next = news.next;
-        let budget_changed = self.pending.company_budget != news.company_budget;
-        self.pending.company_budget = news.company_budget;
+        self.volatile.paused = news.paused;
+        self.volatile.superseded = news.superseded;
+        self.volatile.next = news.next;
+        let budget_changed = self.volatile.company_budget != news.company_budget;
+        self.volatile.company_budget = news.company_budget;
         // A Stop outranks whatever came with it.
         if let Some(request) = news.stop {
             self.stop(request);
@@ -69,17 +68,25 @@ impl Machine {
         match action {
             Action::Fail => self.fail(Failure::abandoned()),
             Action::Fresh => {
-                (self.core.fresh, self.core.conversation, self.core.launches) = (true, None, 0);
+                self.core.fresh = true;
+                self.core.conversation = None;
+                self.core.launches = 0;
                 self.core.phase = Phase::Queued;
             }
             _ if code == Some(HoldCode::ProviderSessionLost) => {
-                (self.core.phase, self.core.launches) = (Phase::Ready, 0);
+                self.core.phase = Phase::Ready;
+                self.core.launches = 0;
             }
-            _ => self.core.runner.iter_mut().for_each(|runner| runner.away_since = None),
+            _ => {
+                if let Some(runner) = &mut self.core.runner {
+                    runner.away_since = None;
+                }
+            }
         }
     }
 
-    fn stop(&mut self, request: Stop) {
+    /// In a turn the agent is first asked, and `on_stop_overdue` takes the harder steps.
+    pub(super) fn stop(&mut self, request: Stop) {
         if self.core.finished.is_some() {
             return;
         }
@@ -93,8 +100,10 @@ impl Machine {
         if self.core.phase != Phase::Turn || force || deaf {
             self.finish(Status::Stopped, None);
             // A queued run must first learn whether a warm Runner was handed to it.
-            if self.core.phase != Phase::Queued {
-                self.retire(force || deaf);
+            match self.core.phase {
+                Phase::Queued => {}
+                _ if force || deaf => self.retire_by_force(),
+                _ => self.retire(),
             }
         } else if first {
             self.core.hold = None;
@@ -113,36 +122,5 @@ impl Machine {
             }
             _ => self.give_up_on_runner(),
         }
-    }
-
-    /// The company's token and cost limits are on its total, which only the database knows.
-    pub(super) fn budget(&self) -> Budget {
-        let company =
-            Budget { max_tokens: None, max_cost_usd: None, ..self.pending.company_budget };
-        self.spec.budget.within(company)
-    }
-
-    /// When the turn goes over its `max_duration`.
-    pub(super) fn duration_limit(&self) -> Option<Timestamp> {
-        Some(later(self.core.started_at?, self.budget().max_duration?))
-    }
-
-    pub(super) fn enforce_budgets(&mut self) {
-        let (budget, used) = (self.budget(), self.core.usage.unwrap_or_default());
-        if budget.max_tokens.is_some_and(|limit| used.tokens() > limit) {
-            self.stop_for_budget("max_tokens");
-        } else if budget.max_cost_usd.zip(used.cost_usd()).is_some_and(|(limit, cost)| cost > limit)
-        {
-            self.stop_for_budget("max_cost_usd");
-        }
-        let company = self.pending.company_budget;
-        if company.max_tokens.is_some() || company.max_cost_usd.is_some() {
-            self.effects.push(Effect::EnforceCompanyBudget);
-        }
-    }
-
-    pub(super) fn stop_for_budget(&mut self, limit: &str) {
-        let reason = Some(format!("The run went over its {limit}."));
-        self.stop(Stop { by: BY_BUDGET.into(), reason, force: false, requested_at: self.now });
     }
 }

@@ -1,14 +1,13 @@
-//! The Runner's events: text, usage, and the end of the turn.
+//! The Runner's events: their order, who handles each, and the agent's text.
 
-use holdover_protocol::ProtocolError;
 use holdover_protocol::acp::{Activity, Aside};
 use holdover_protocol::controller::Arrival;
-use holdover_protocol::event::{AgentText, Body, Event, Tokens, UsageReport};
+use holdover_protocol::event::{AgentText, Body, Event};
 use holdover_protocol::message::ToRunner;
-use holdover_storage::Counts;
+use holdover_protocol::{JsonText, ProtocolError};
 
 use super::{Effect, Machine};
-use crate::json::storable;
+use crate::json::{storable, storable_text};
 use crate::log::{self, Mark};
 use crate::run::state::Phase;
 
@@ -39,7 +38,9 @@ impl Machine {
         }
         self.cursors.source_seq = event.source_seq;
         self.staged.weight += event.weight();
-        self.core.runner.iter_mut().for_each(|runner| runner.refusals = 0);
+        if let Some(runner) = &mut self.core.runner {
+            runner.refusals = 0;
+        }
         self.apply_event(event, body);
         Ok(())
     }
@@ -79,7 +80,8 @@ impl Machine {
                 Aside::Notice { message } => Mark::Notice { message },
             }),
             Body::TurnStarted => {
-                (self.core.turn_started, self.core.turn_end) = (true, None);
+                self.core.turn_started = true;
+                self.core.turn_end = None;
                 self.log(Mark::TurnStarted);
             }
             Body::TurnEnded(end) => {
@@ -95,10 +97,12 @@ impl Machine {
     }
 
     fn log_event(&mut self, event: &Event) {
+        let text = event.payload.get();
+        let payload = serde_json::from_str(text).unwrap_or_else(|_| JsonText::of(&text));
         self.log(Mark::Runner {
             event_type: event.event_type.clone(),
             source_seq: event.source_seq,
-            payload: serde_json::from_str(event.payload.get()).map(storable).unwrap_or_default(),
+            payload: storable_text(payload),
         });
     }
 
@@ -127,7 +131,11 @@ impl Machine {
     /// Also says whether the message was already open.
     fn message_number(&mut self, item_id: String, part: Option<String>) -> (u32, bool) {
         let messages = &mut self.messages;
-        let item_id = part.into_iter().fold(item_id, |item, part| format!("{item}\n{part}"));
+        let item_id = match part {
+            Some(part) => format!("{item_id}\n{part}"),
+            None => item_id,
+        };
+        // An id without a part also names the last part of its item.
         let is_it =
             |id: &str| id == item_id || id.split_once('\n').is_some_and(|it| it.0 == item_id);
         if let Some((_, number)) = messages.open.iter().rfind(|(id, _)| is_it(id)) {
@@ -139,39 +147,5 @@ impl Machine {
         messages.last = messages.last.wrapping_add(1);
         messages.open.push((item_id, messages.last));
         (messages.last, false)
-    }
-
-    /// Each receipt is the rise in the provider's running total, so a report that is repeated, as
-    /// when a session resumes, adds nothing.
-    fn on_usage(&mut self, report: Option<UsageReport>) {
-        let (Some(report), Some(conversation)) = (report, &mut self.core.conversation) else {
-            self.core.usage_has_gaps |= report.is_none();
-            return;
-        };
-        let total = counts(report.cumulative);
-        let before = std::mem::replace(&mut conversation.cumulative, total);
-        let restarted = total.tokens() < before.tokens();
-        let rise = if restarted { total } else { total.zip(before, u64::saturating_sub) };
-        self.add_usage(rise);
-    }
-
-    pub(super) fn add_usage(&mut self, rise: Counts) {
-        if rise == Counts::default() {
-            return;
-        }
-        self.core.usage = Some(self.core.usage.unwrap_or_default().zip(rise, u64::saturating_add));
-        self.log(Mark::Usage(rise));
-        self.staged.receipts.push((self.cursors.log.marks, rise));
-        self.enforce_budgets();
-    }
-}
-
-pub(super) fn counts(tokens: Tokens) -> Counts {
-    Counts {
-        input_tokens: tokens.input_tokens,
-        output_tokens: tokens.output_tokens,
-        cache_read_tokens: tokens.cache_read_tokens,
-        cache_write_tokens: tokens.cache_write_tokens,
-        cost_micros: (tokens.provider_cost_usd * 1e6).round() as u64,
     }
 }

@@ -18,6 +18,7 @@ use crate::run::state::Phase;
 const EXIT_PATIENCE: Duration = Duration::from_secs(5);
 
 impl Machine {
+    /// Finishes the run as its turn ended, and keeps or retires its Runner.
     pub(super) fn end_turn(&mut self) {
         self.halt_goal();
         let failed = |message: &str| Some(Failure::new(FailureCode::TurnFailed, message));
@@ -38,13 +39,13 @@ impl Machine {
         if agent.lifecycle == Lifecycle::Warm && self.core.turn_end == Some(TurnEnd::Completed) {
             self.core.phase = Phase::Idle { until: later(self.now, agent.idle_timeout) };
         } else {
-            self.retire(false);
+            self.retire();
         }
     }
 
     pub(super) fn fail(&mut self, failure: Failure) {
         self.finish(Status::Failed, Some(failure));
-        self.retire(true);
+        self.retire_by_force();
     }
 
     /// The first ending stands, and a Stop outranks any other.
@@ -67,17 +68,24 @@ impl Machine {
         Outcome { result, error: self.core.failure.clone() }
     }
 
-    pub(super) fn retire(&mut self, forced: bool) {
-        if forced {
-            // Whatever the Runner has not done yet, it must not do.
-            self.withdraw_commands();
-        }
-        self.core.phase = Phase::Retiring { forced };
+    /// The Runner is asked to exit, and is ended if it does not.
+    pub(super) fn retire(&mut self) {
+        self.core.phase = Phase::Retiring { forced: false };
     }
 
+    /// The Runner is ended at once. Whatever it has not done yet, it must not do.
+    pub(super) fn retire_by_force(&mut self) {
+        self.withdraw_commands();
+        self.core.phase = Phase::Retiring { forced: true };
+    }
+
+    /// Takes the next step towards proof that the Runner is gone.
     pub(super) fn dismiss_runner(&mut self, forced: bool) {
         let can_ask = !forced && self.takes_commands();
-        let Some(runner) = &mut self.core.runner else { return self.core.phase = Phase::Done };
+        let Some(runner) = &mut self.core.runner else {
+            self.core.phase = Phase::Done;
+            return;
+        };
         if can_ask && !runner.dismissed {
             if !self.parts.commands().any(|command| command.kind.ends_runner()) {
                 self.command(CommandType::RunnerSuspend, &json!({}));
@@ -92,14 +100,15 @@ impl Machine {
         if out_of_reach && !revoked || self.pauses_termination() {
             return;
         }
-        if !std::mem::replace(&mut self.pending.asking_environment, true) {
+        if !std::mem::replace(&mut self.volatile.asking_environment, true) {
             self.effects.push(Effect::Terminate { place, process, patience });
         }
     }
 
-    /// A remote environment can fail at once, so it gets a pause even while its Runner is connected.
+    /// A remote environment can fail at once, so it gets a pause even while its Runner is
+    /// connected.
     pub(super) fn pauses_termination(&self) -> bool {
-        self.pending.termination_failed && (self.link.is_none() || self.environment().is_remote())
+        self.volatile.termination_failed && (self.link.is_none() || self.environment().is_remote())
     }
 
     /// Tells a connected Runner to exit for good, and says whether there was one to tell.
@@ -115,9 +124,11 @@ impl Machine {
 
     pub(super) fn on_suspended(&mut self, result: &CommandResult) {
         if result.failure().is_some() {
-            return self.retire(true);
+            return self.retire_by_force();
         }
-        self.core.runner.iter_mut().for_each(|runner| runner.dismissed = true);
+        if let Some(runner) = &mut self.core.runner {
+            runner.dismissed = true;
+        }
         self.send(ToRunner::result_ack(result, None));
     }
 
@@ -129,7 +140,7 @@ impl Machine {
     }
 
     pub(super) fn close(&mut self) {
-        if !std::mem::replace(&mut self.pending.closing, true) {
+        if !std::mem::replace(&mut self.volatile.closing, true) {
             self.effects.push(Effect::Close);
         }
     }

@@ -48,7 +48,7 @@ impl Machine {
     /// Keeps the agent from beginning another turn, now or when its session is resumed.
     pub(super) fn halt_goal(&mut self) {
         let last = self.parts.commands().filter(|it| it.kind == CommandType::SessionGoalSet).last();
-        if last.map_or(self.has_active_goal(), |set| set.payload["status"] == ACTIVE) {
+        if last.map_or(self.has_active_goal(), |set| set.payload.to_value()["status"] == ACTIVE) {
             self.send_goal(GoalChange::Pause {});
         }
     }
@@ -71,7 +71,7 @@ impl Machine {
         } else if between_turns && was_active && !self.has_active_goal() {
             // No end will be reported, and the next turn may be about to begin.
             self.end_turn();
-            self.retire(false);
+            self.retire();
         }
     }
 

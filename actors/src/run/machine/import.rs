@@ -6,18 +6,18 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use holdover_config::Effect as ToolEffect;
+use holdover_protocol::catalog::is_finish_tool;
 use holdover_protocol::command::{CommandType, ToolResult};
-use holdover_protocol::event::{Body, Event, ToolCall};
+use holdover_protocol::event::{Body, Event, ToolCall, TurnEnd};
 use holdover_storage::{CallId, Counts, Cursors, Fence, Lineage, Status, Stop};
 use jiff::Timestamp;
-use serde::Deserialize;
-use serde_json::Value;
 
-use super::events::counts;
+use super::usage::counts;
 use super::{Machine, News, Restored, Surroundings, Writes};
 use crate::import::{Evidence, Journalled, Refusal};
+use crate::json::{is_storable, storable_text};
 use crate::log::Mark;
-use crate::run::result;
+use crate::run::finish_tools;
 use crate::run::spec::Spec;
 use crate::run::state::{Conversation, Core, Part, PendingCall, Phase, RunnerRecord, State};
 
@@ -25,6 +25,7 @@ use crate::run::state::{Conversation, Core, Part, PendingCall, Phase, RunnerReco
 type Uncertain = Vec<(CallId, String)>;
 
 impl Machine {
+    /// Gives the checkpoint to store, and the calls that the other controller may have made.
     pub(crate) fn import(
         fence: Fence,
         lineage: Lineage,
@@ -75,7 +76,9 @@ impl Machine {
                 (CommandType::SessionOpen | CommandType::RunAttach, Some(opened)) => {
                     is_new_session.get_or_insert(opened.text("status") == Some("started"));
                     session = opened.text("providerSessionId").or(session);
-                    self.core.runner.iter_mut().for_each(|runner| runner.note_agent(opened));
+                    if let Some(runner) = &mut self.core.runner {
+                        runner.note_agent(opened);
+                    }
                 }
                 _ => {}
             }
@@ -98,15 +101,14 @@ impl Machine {
 
     fn take_events(&mut self, evidence: &Evidence) -> Result<Uncertain, Refusal> {
         let sent = |kind| evidence.commands.iter().filter(move |it| it.command.kind == kind);
-        let key = |payload: &Value, key: &str| payload[key].as_str().unwrap_or_default().to_owned();
-        let mut answers: HashMap<_, _> = sent(CommandType::ToolResult)
-            .map(|sent| (key(&sent.command.payload, "callId"), sent))
-            .collect();
+        let text = |sent: &Journalled, key: &str| sent.text(key).unwrap_or_default();
+        let mut answers: HashMap<_, _> =
+            sent(CommandType::ToolResult).map(|sent| (text(sent, "callId"), sent)).collect();
         let resolved: Vec<_> = sent(CommandType::RequestResolve)
             .filter(|sent| sent.result.is_none() || sent.success().is_some())
-            .map(|sent| key(&sent.command.payload, "requestId"))
+            .map(|sent| text(sent, "requestId"))
             .collect();
-        let mut steers = sent(CommandType::TurnSteer).map(|sent| &sent.command).peekable();
+        let mut steers = sent(CommandType::TurnSteer).peekable();
 
         // An answer repeats its call, so it stands in for an event that has left the window.
         let is_kept = |id: &String| {
@@ -114,7 +116,7 @@ impl Machine {
             bodies.any(|body| matches!(body, Body::ToolCall(call) if call.call_id == *id))
         };
         for answer in sent(CommandType::ToolResult) {
-            let call = ToolCall::deserialize(&answer.command.payload).ok();
+            let call = answer.command.payload.parse::<ToolCall>();
             if let Some(call) = call.filter(|call| !is_kept(&call.call_id)) {
                 self.take_answered(call, answer)?;
             }
@@ -125,8 +127,10 @@ impl Machine {
         for (index, (event, body)) in evidence.events.iter().enumerate() {
             self.note_gap(event.source_seq - 1);
             self.cursors.source_seq = event.source_seq;
-            while let Some(steer) = steers.next_if(|steer| steer.issued_at <= event.emitted_at) {
-                self.log(Mark::Steer { text: key(&steer.payload, "text") });
+            while let Some(steer) =
+                steers.next_if(|steer| steer.command.issued_at <= event.emitted_at)
+            {
+                self.log(Mark::Steer { text: text(steer, "text") });
             }
             match body.clone() {
                 Body::Usage(_) if index < turn => {}
@@ -145,7 +149,7 @@ impl Machine {
         }
         self.note_gap(evidence.acked);
         self.cursors.source_seq = evidence.acked;
-        steers.for_each(|steer| self.log(Mark::Steer { text: key(&steer.payload, "text") }));
+        steers.for_each(|steer| self.log(Mark::Steer { text: text(steer, "text") }));
 
         let nothing_follows = self.core.ends_with_turn || self.core.runner.is_none();
         self.take_ending(evidence, ended || self.core.turn_end.is_some() && nothing_follows);
@@ -156,7 +160,7 @@ impl Machine {
     fn take_ending(&mut self, evidence: &Evidence, ended: bool) {
         use CommandType::{RunCancel, TurnInterrupt, TurnStop};
         let mut kinds = evidence.commands.iter().map(|sent| sent.command.kind);
-        let completed = self.core.turn_end == Some(holdover_protocol::event::TurnEnd::Completed);
+        let completed = self.core.turn_end == Some(TurnEnd::Completed);
         if !completed && kinds.any(|kind| matches!(kind, TurnInterrupt | RunCancel | TurnStop)) {
             let by = "paperclip".into();
             let stop = Some(Stop { by, reason: None, force: false, requested_at: self.now });
@@ -176,18 +180,20 @@ impl Machine {
     }
 
     fn take_answered(&mut self, call: ToolCall, answer: &Journalled) -> Result<(), Refusal> {
-        let unreadable = |_| Refusal::Binding("a tool's result cannot be read");
+        let unreadable = Refusal::Binding("a tool's result cannot be read");
         let ToolResult { result, is_error, .. } =
-            ToolResult::deserialize(&answer.command.payload).map_err(unreadable)?;
+            answer.command.payload.parse().ok_or(unreadable)?;
         let (id, ToolCall { operation_id: tool, input, .. }) = (self.entropy.call(), call);
-        if !result::is_finish_tool(&tool) {
+        if !is_finish_tool(&tool) {
             self.core.tool_calls += 1;
-        } else if let Ok(accepted) = result::accept(&tool, &input, &[])
+        } else if let Ok(accepted) = finish_tools::accept(&tool, &input, &[])
+            && is_storable(&input)
             && !is_error
             && self.parts.result().is_none()
         {
             self.parts.add(Part::Result(accepted));
         }
+        let (input, result) = (storable_text(input.into()), storable_text(result));
         self.log(Mark::ToolCall { call: id, tool: tool.clone(), input });
         self.log(Mark::ToolResult { call: id, tool, result, is_error });
         Ok(())
@@ -197,18 +203,19 @@ impl Machine {
     fn take_unanswered(&mut self, call: ToolCall) -> Result<Option<(CallId, String)>, Refusal> {
         let tool = call.operation_id.clone();
         let harmless = match self.spec.agent.tools.get(&tool) {
-            _ if result::is_finish_tool(&tool) => true,
+            _ if is_finish_tool(&tool) => true,
             Some(known) => known.effect == ToolEffect::Read,
             None => return Err(Refusal::UnknownTool(tool)),
         };
-        if harmless || !crate::json::is_storable(&call.input) {
+        if harmless || !is_storable(&call.input) {
             self.on_tool_call(call);
             return Ok(None);
         }
         let id = self.entropy.call();
-        self.log(Mark::ToolCall { call: id, tool: tool.clone(), input: call.input.clone() });
+        let pending = PendingCall::new(id, &call, self.now);
+        self.log_call(&pending);
         self.core.tool_calls += 1;
-        self.parts.add(Part::Call(PendingCall { id, call, since: self.now, abandoned: false }));
+        self.parts.add(Part::Call(pending));
         Ok(Some((id, tool)))
     }
 }

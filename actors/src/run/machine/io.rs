@@ -39,6 +39,7 @@ pub enum Input {
         refusal: Option<ProtocolError>,
     },
     News(News),
+    /// The answer to [`Effect::FindSource`].
     Source(Source),
     /// `None` if the next run cannot be read.
     Successor(Option<Successor>),
@@ -50,6 +51,7 @@ pub enum Input {
         call: CallId,
         event: CallEvent,
     },
+    /// The machine's deadline may have passed.
     Tick,
     /// Commit what is pending, and give the run up.
     Release,
@@ -61,8 +63,11 @@ pub struct News {
     pub stop: Option<Stop>,
     pub paused: bool,
     pub company_budget: Budget,
+    /// With their numbers, by which each is acted on once.
     pub controls: Vec<(i32, Control)>,
+    /// The task's next run.
     pub next: Option<RunId>,
+    /// The task has been reset, or has moved on to another session.
     pub superseded: bool,
 }
 
@@ -75,6 +80,7 @@ pub struct Successor {
     pub authority: Box<Prepare>,
 }
 
+/// How a tool call stands.
 #[derive(Debug, Clone, PartialEq)]
 pub enum CallEvent {
     /// An attempt is under way, here or on another server.
@@ -88,10 +94,12 @@ pub enum CallEvent {
     Settled(ToolOutcome),
 }
 
+/// What the driver is to do.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Effect {
     Send(LinkId, ToRunner),
     Disconnect(LinkId),
+    /// Show these to viewers.
     Publish(Vec<Entry>),
     /// Viewers have had the last of the run.
     EndFeed,
@@ -121,6 +129,7 @@ pub enum Effect {
     Withdraw(CallId),
     /// Attempts that were sent still run to their receipts.
     CancelCalls,
+    /// Stop the company's runs if its total is over its budget.
     EnforceCompanyBudget,
     /// Delete the checkpoint, and let the task's next run begin.
     Close,

@@ -55,10 +55,14 @@ impl Machine {
         });
         self.core.launches += 1;
         self.core.phase = Phase::Starting;
-        (self.core.last_command, self.cursors.source_seq) = (0, 0);
-        (self.pending.launch_confirmed, self.pending.probes) = (false, 0);
-        (self.pending.launch_untried, self.pending.removed) = (true, false);
-        (self.pending.snapshots, self.pending.quiet_snapshots) = (0, 0);
+        self.core.last_command = 0;
+        self.cursors.source_seq = 0;
+        self.volatile.launch_requested = false;
+        self.volatile.probes = 0;
+        self.volatile.launch_untried = true;
+        self.volatile.runner_removed = false;
+        self.volatile.quiet_checks = 0;
+        self.volatile.quiet_answers = 0;
         self.messages = Messages::default();
         self.timers.set(Timer::Start, None);
         self.withdraw_commands();
@@ -74,37 +78,32 @@ impl Machine {
             // One elsewhere has to be told to go, or to run out of grace.
             return self.reaches(&runner.place) || runner.dismissed || self.revoke_runner();
         }
-        if !(self.pending.removed || self.pending.termination_failed) {
+        if !(self.volatile.runner_removed || self.volatile.termination_failed) {
             let (place, process) = (runner.place.clone(), runner.process);
             self.revoke_runner();
             self.effects.push(Effect::Terminate { place, process, patience: Duration::ZERO });
-            self.pending.asking_environment = true;
+            self.volatile.asking_environment = true;
         }
-        self.pending.removed
+        self.volatile.runner_removed
     }
 
     /// Launching the same Runner twice starts it once, so an owner that finds no process on record
     /// simply launches.
-    pub(super) fn confirm_launch(&mut self) {
+    pub(super) fn request_launch(&mut self) {
         let wanted = self.core.phase == Phase::Starting
-            && !(self.pending.launch_confirmed || self.pending.asking_environment);
+            && !(self.volatile.launch_requested || self.volatile.asking_environment);
         let runner = self.core.runner.as_ref().filter(|runner| wanted && runner.process.is_none());
         let Some((runner, ticket)) = runner.and_then(|r| Some((r, r.ticket.clone()?))) else {
             return;
         };
+        let ca_bundle = self.here.network.ca_bundle.as_deref().filter(|_| runner.has_ca_bundle);
         let (command, env) = self.spec.launch(&runner.identity, &runner.place.home());
         self.effects.push(Effect::Launch(Box::new(Launch {
             place: runner.place.clone(),
             identity: runner.identity.clone(),
             ticket,
             endpoint: self.endpoint(runner, self.fence.run),
-            ca_bundle: self
-                .here
-                .network
-                .ca_bundle
-                .as_deref()
-                .filter(|_| runner.has_ca_bundle)
-                .map(Into::into),
+            ca_bundle: ca_bundle.map(Into::into),
             private_network: self.here.network.private,
             version: runner.version.clone(),
             digest: runner.digest.clone(),
@@ -113,10 +112,12 @@ impl Machine {
             runner: command,
             env,
             workspace: self.spec.workspace(),
-            repeated: !self.pending.launch_untried,
+            repeated: !self.volatile.launch_untried,
         })));
-        (self.pending.launch_confirmed, self.pending.asking_environment) = (true, true);
-        (self.pending.launching, self.pending.launch_untried) = (true, false);
+        self.volatile.launch_requested = true;
+        self.volatile.asking_environment = true;
+        self.volatile.launching = true;
+        self.volatile.launch_untried = false;
     }
 
     /// The Runner is gone or useless before the turn, so another may be tried.
@@ -130,7 +131,7 @@ impl Machine {
     }
 
     pub(super) fn on_start_overdue(&mut self) {
-        let here = self.core.runner.as_ref().is_some_and(|runner| self.reaches(&runner.place));
+        let in_reach = self.core.runner.as_ref().is_some_and(|runner| self.reaches(&runner.place));
         let problem = match self.link {
             Some(_) => "did not open its agent's session in time.".into(),
             None if self.environment().listen_port().is_some() => {
@@ -139,15 +140,15 @@ impl Machine {
             None => format!("did not reach {} in time.", self.here.public_url),
         };
         match self.link {
-            _ if self.core.finished.is_some() => self.retire(true),
-            None if let Some(fault) = &self.pending.fault => {
+            _ if self.core.finished.is_some() => self.retire_by_force(),
+            None if let Some(fault) = &self.volatile.fault => {
                 let name = &self.environment().name;
                 let message = format!("The environment {name} cannot be used: {fault}");
                 self.hold(Reason::new(HoldCode::EnvironmentUnreachable, message), &[Action::Retry]);
             }
             // Copying a program or making a sandbox has a limit of its own.
-            None if self.pending.launching && self.environment().is_remote() => {}
-            _ if here => self.relaunch(&problem),
+            None if self.volatile.launching && self.environment().is_remote() => {}
+            _ if in_reach => self.relaunch(&problem),
             // It cannot be ended from here, so no other may be launched.
             Some(_) => {
                 self.fail(Failure::new(FailureCode::StartFailed, format!("The Runner {problem}")))
@@ -165,8 +166,10 @@ impl Machine {
     pub(super) fn must_finish_launch(&self) -> bool {
         match self.environment().kind {
             // It may be on another machine.
-            Kind::Local(_) => self.core.phase == Phase::Starting && self.pending.asking_environment,
-            Kind::External(_) => self.pending.launching,
+            Kind::Local(_) => {
+                self.core.phase == Phase::Starting && self.volatile.asking_environment
+            }
+            Kind::External(_) => self.volatile.launching,
             _ => false,
         }
     }

@@ -1,8 +1,7 @@
-//! The run's connection to its Runner: welcome, commands, results, ACKs and the lease on it.
+//! The run's connection to its Runner: the welcome, frames, ACKs and the lease on it.
 
 use std::time::Duration;
 
-use holdover_protocol::command::{CommandResult, CommandType};
 use holdover_protocol::controller::Inbound;
 use holdover_protocol::credential::{Credential, Token};
 use holdover_protocol::handshake::{Grant, Hello};
@@ -13,7 +12,7 @@ use jiff::Timestamp;
 use super::{Effect, LinkId, Machine};
 use crate::hold::{Action, HoldCode, Reason};
 use crate::run::later;
-use crate::run::state::{Admission, Part, Phase};
+use crate::run::state::{Admission, Phase};
 
 /// The Runner renews at half of this, and its expiry is fatal, so it is far above any outage.
 const CONNECTION_LEASE: Duration = Duration::from_secs(24 * 3600);
@@ -22,6 +21,7 @@ const MAX_REFUSALS: u32 = 3;
 #[derive(Debug)]
 pub(super) struct Link {
     pub id: LinkId,
+    /// Checks the order of its events, and knows which are not acknowledged.
     pub inbound: Inbound,
     pub mode: Mode,
     /// The last command sent on this connection.
@@ -32,6 +32,7 @@ pub(super) struct Link {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Mode {
+    /// The Runner is this run's, and takes its commands.
     Open,
     /// The Runner is moving to the next run, and will repeat the result that asks for its receipt.
     Departing,
@@ -40,14 +41,21 @@ pub(super) enum Mode {
 }
 
 impl Machine {
+    /// How to answer a hello. It changes nothing, as the Runner has proved nothing yet.
     pub fn admit(&self, hello: &Hello, now: Timestamp) -> Admission {
         self.core.admit(hello, now)
     }
 
     pub(super) fn on_attached(&mut self, id: LinkId, hello: &Hello, proven: &Grant) {
         // The run may have moved on since the challenge, which another owner's state may have fed.
-        let still_good = matches!(self.admit(hello, self.now), Admission::Challenge(grant)
-            if grant == *proven || grant.lease_id.is_none() && grant.credential == proven.credential);
+        let still_good = match self.admit(hello, self.now) {
+            // A ticket's grant has a new expiry each time that it is made.
+            Admission::Challenge(ticket) if ticket.lease_id.is_none() => {
+                ticket.credential == proven.credential
+            }
+            Admission::Challenge(lease) => lease == *proven,
+            Admission::NotYet | Admission::Refused(_) => false,
+        };
         if !still_good {
             return self.effects.push(Effect::Disconnect(id));
         }
@@ -59,6 +67,7 @@ impl Machine {
         let Some(runner) = &mut self.core.runner else { return };
         runner.away_since = None;
 
+        // A Runner that came with its ticket is given a lease for its later connections.
         let token = proven.lease_id.is_none().then(|| Token::from(self.entropy.secret()));
         let lease = runner.lease.insert(match &token {
             None => proven.clone(),
@@ -92,8 +101,8 @@ impl Machine {
         };
         let inbound = Inbound::new(!self.spec.agent.keep_deltas);
         self.link = Some(Link { id, inbound, mode, sent: 0, ack_soon: false });
-        self.pending.probes = 0;
-        self.pending.rejoined_at = (self.core.phase == Phase::Turn).then_some(self.now);
+        self.volatile.probes = 0;
+        self.volatile.rejoined_at = (self.core.phase == Phase::Turn).then_some(self.now);
         self.send(ToRunner::Welcome(Box::new(welcome)));
         if mode == Mode::Open {
             self.send(ToRunner::Ping);
@@ -105,12 +114,13 @@ impl Machine {
             let Some(link) = self.link.as_mut().filter(|link| link.id == id) else { return };
             if let Some(runner) = self.core.runner.as_mut().filter(|_| link.mode == Mode::Open) {
                 // Any frame shows that the welcome arrived, and that a move is complete.
-                (runner.ticket, runner.arriving) = (None, None);
+                runner.ticket = None;
+                runner.arriving = None;
             }
             match frame {
                 FromRunner::Pong(pong) => {
                     link.inbound.pong(&pong);
-                    self.pending.replay_awaited_since = None;
+                    self.volatile.replay_awaited_since = None;
                 }
                 FromRunner::Event(event) => {
                     if let Err(error) = self.on_event(&event) {
@@ -129,30 +139,6 @@ impl Machine {
             (None, _) => {}
             (Some(_), Some(error)) => self.refuse(&error),
             (Some(_), None) => self.disconnect(),
-        }
-    }
-
-    fn on_result(&mut self, result: &CommandResult) {
-        if self.is_serving_previous_run() {
-            return self.repeat_receipt(result);
-        }
-        let settled = self.parts.remove(|part| {
-            matches!(part, Part::Command(command)
-                if (command.controller_seq, command.kind) == (result.controller_seq, result.command_type))
-        });
-        let Some(Part::Command(command)) = settled else { return };
-        match command.kind {
-            CommandType::RunPrepare | CommandType::SessionOpen | CommandType::TurnStart => {
-                self.on_start_result(result);
-            }
-            CommandType::SessionSnapshot => self.on_snapshot(result),
-            CommandType::RunAttach => self.on_attach_result(&command, result),
-            CommandType::RunnerSuspend => self.on_suspended(result),
-            kind if kind.is_about_goal() => self.on_goal_result(result),
-            _ => {
-                self.note_delivery(&command, result);
-                self.on_turn_result(result);
-            }
         }
     }
 
@@ -206,24 +192,13 @@ impl Machine {
         }
     }
 
-    pub(super) fn takes_commands(&self) -> bool {
-        self.link.as_ref().is_some_and(|link| link.mode == Mode::Open)
-    }
-
-    pub(super) fn send_commands(&mut self) {
-        let Some(link) = self.link.as_mut().filter(|link| link.mode == Mode::Open) else { return };
-        let sent = std::mem::replace(&mut link.sent, self.core.last_command);
-        for command in self.parts.commands().filter(|command| command.controller_seq > sent) {
-            self.effects.push(Effect::Send(link.id, ToRunner::Command(command.clone())));
-        }
-    }
-
     /// Outside a turn each event is taken as it comes: a Runner that is handing over or exiting
     /// may not answer a ping.
     pub(super) fn batches_events(&self) -> bool {
         matches!(self.core.phase, Phase::Starting | Phase::Turn)
     }
 
+    /// Paperclip's Runner sends a batch of events and waits. The pong to our ping marks its end.
     pub(super) fn is_mid_batch(&self) -> bool {
         self.batches_events() && self.link.as_ref().is_some_and(|link| link.inbound.is_mid_batch())
     }

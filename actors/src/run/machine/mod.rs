@@ -6,12 +6,34 @@
 //!
 //! Handlers record facts. `advance` then does whatever the facts call for and is not already under
 //! way, so a new owner recovers by the same code that the first owner ran.
+//!
+//! A run goes through these [phases](Phase). A failure or a Stop leads to `Retiring`.
+//!
+//! ```text
+//! A new Runner      Queued → Ready → Starting → (Settling) → Opened → Turn
+//! A warm one        Queued → Opened → Turn
+//!
+//! It is let go      Turn → (Idle) → Retiring → Done
+//! It is handed on   Turn → Idle → Quiescing → Attaching → Done
+//! ```
+//!
+//! | Files | Job |
+//! | --- | --- |
+//! | `io`, `commit`, `timers`, `view` | What goes in and out, and when; what readers are told |
+//! | `parts`, `volatile`, `entropy` | What a machine holds besides its [`Core`] |
+//! | `start`, `launch`, `presence` | Getting a Runner, and knowing whether it lives |
+//! | `link`, `commands`, `events` | Talking to it |
+//! | `calls`, `decisions`, `usage`, `controls` | The turn: tools, questions, budgets, Stop |
+//! | `finish`, `warm` | Ending the Runner, or handing it to the task's next run |
+//! | `bridge`, `acpx`, `goal`, `import` | Only for Paperclip's Runner, and best read last |
 
 mod acpx;
 mod bridge;
 mod calls;
+mod commands;
 mod commit;
 mod controls;
+mod decisions;
 mod entropy;
 mod events;
 mod finish;
@@ -26,17 +48,17 @@ mod start;
 #[cfg(test)]
 mod tests;
 mod timers;
+mod usage;
 mod view;
+mod volatile;
 mod warm;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use holdover_config::{Budget, Network, Timing};
-use holdover_protocol::command::{Command, CommandType};
-use holdover_storage::{CallId, Cursors, Fence, Lineage, RunId, Status, Summary};
+use holdover_config::{Network, Timing};
+use holdover_storage::{Cursors, Fence, Lineage, Status, Summary};
 use jiff::Timestamp;
-use serde::Serialize;
 use url::Url;
 
 pub use self::commit::Writes;
@@ -46,10 +68,12 @@ pub use self::io::{CallEvent, Effect, Input, LinkId, News, Successor};
 use self::link::Link;
 use self::parts::Parts;
 use self::timers::{Timer, Timers};
+use self::usage::Limit;
 pub use self::view::PAUSE_REMEDY;
+use self::volatile::Volatile;
 use super::spec::Spec;
 use super::state::{Core, Messages, Part, Phase, State};
-use crate::environment::{Fault, Host};
+use crate::environment::Host;
 use crate::hold::{Action, Reason};
 use crate::log::{self, Body, Entry, Mark};
 
@@ -76,14 +100,17 @@ pub struct Restored {
     pub summary: Summary,
 }
 
+/// One run, under one owner.
 pub struct Machine {
     fence: Fence,
     lineage: Lineage,
     spec: Arc<Spec>,
     here: Arc<Surroundings>,
+    /// The time of the input being handled.
     now: Timestamp,
     entropy: Entropy,
 
+    // What a checkpoint stores.
     core: Core,
     messages: Messages,
     parts: Parts,
@@ -91,54 +118,19 @@ pub struct Machine {
     status: Status,
     summary: Summary,
 
-    /// What the input being handled has logged and asked for.
+    // What the input being handled has logged and asked for.
     entries: Vec<Entry>,
     effects: Vec<Effect>,
+
+    // How far all that is committed.
     staged: Staged,
     written: Written,
     gate: Gate,
 
+    // What ends with this owner.
     link: Option<Link>,
     timers: Timers,
-    pending: Pending,
-}
-
-/// What this owner has under way or has been told. None of it is stored.
-#[derive(Debug, Default)]
-struct Pending {
-    paused: bool,
-    superseded: bool,
-    company_budget: Budget,
-    next: Option<RunId>,
-    successor: Option<Successor>,
-    /// A read of the source or of the successor.
-    reading: bool,
-    /// A launch, a probe or a termination.
-    asking_environment: bool,
-    /// What is being asked is a launch.
-    launching: bool,
-    /// The environment has been asked to launch this Runner, and need not be asked again.
-    launch_confirmed: bool,
-    /// This owner has planned the Runner, and has not tried to launch it.
-    launch_untried: bool,
-    /// The environment has proved that the Runner on record is gone, so another may follow.
-    removed: bool,
-    /// Why the environment did not answer when it was last asked.
-    fault: Option<Fault>,
-    probes: u32,
-    snapshots: u32,
-    quiet_snapshots: u32,
-    calls: BTreeMap<CallId, calls::Progress>,
-    /// When a Runner last returned in mid-turn.
-    rejoined_at: Option<Timestamp>,
-    closing: bool,
-    /// From the claim until the Runner has replayed what it had.
-    replay_awaited_since: Option<Timestamp>,
-    /// The Runner could not be ended, and is left alone until the next probe is due.
-    termination_failed: bool,
-    /// The run is to be given up, and then: the commit that does so is due.
-    leaving: bool,
-    releasing: bool,
+    volatile: Volatile,
 }
 
 impl Machine {
@@ -175,7 +167,7 @@ impl Machine {
             gate: Gate::default(),
             link: None,
             timers: Timers::default(),
-            pending: Pending { replay_awaited_since: Some(now), ..Pending::default() },
+            volatile: Volatile { replay_awaited_since: Some(now), ..Volatile::default() },
         };
         machine.log(Mark::Owner { server: from.fence.owner, generation: from.fence.generation });
         machine.handle(Input::News(news), now);
@@ -183,7 +175,7 @@ impl Machine {
     }
 
     pub fn handle(&mut self, input: Input, now: Timestamp) {
-        if self.pending.releasing {
+        if self.volatile.releasing {
             return;
         }
         self.now = now;
@@ -198,18 +190,20 @@ impl Machine {
             Input::Presence { place, presence } => self.on_presence(&place, presence),
             Input::Call { call, event } => self.on_call_event(call, event),
             Input::Tick => self.on_tick(),
-            Input::Release => self.pending.leaving = true,
+            Input::Release => self.volatile.release_wanted = true,
         }
         self.advance();
-        self.pending.releasing = self.pending.leaving && !self.must_finish_launch();
+        self.volatile.releasing = self.volatile.release_wanted && !self.must_finish_launch();
         self.refresh_view();
         self.end_step(from_runner);
     }
 
+    /// When the driver is to give it [`Input::Tick`].
     pub fn deadline(&self) -> Option<Timestamp> {
-        self.timers.earliest().filter(|_| !self.pending.releasing)
+        self.timers.earliest().filter(|_| !self.volatile.releasing)
     }
 
+    /// Does what the phase calls for, until that leads to no other phase.
     fn advance(&mut self) {
         loop {
             let before = self.core.phase.clone();
@@ -230,7 +224,7 @@ impl Machine {
                 break;
             }
         }
-        self.confirm_launch();
+        self.request_launch();
         self.send_commands();
         self.arm_timers();
     }
@@ -243,13 +237,13 @@ impl Machine {
                 Timer::Grace => self.on_grace_over(),
                 Timer::Start => self.on_start_overdue(),
                 Timer::Preparation => self.on_preparation_overdue(),
-                Timer::Snapshot => self.ask_if_quiet(),
+                Timer::QuietCheck => self.ask_if_quiet(),
                 Timer::Stop => self.on_stop_overdue(),
-                Timer::Duration => self.stop_for_budget("max_duration"),
+                Timer::Duration => self.stop_for_budget(Limit::Duration),
                 Timer::Undelivered => self.on_undelivered(),
                 Timer::CatchUp => self.send_replies(),
-                Timer::Idle => self.retire(false),
-                Timer::Dismissal => self.retire(true),
+                Timer::Idle => self.retire(),
+                Timer::Dismissal => self.retire_by_force(),
             }
             self.arm_timers();
         }
@@ -265,17 +259,7 @@ impl Machine {
         log::append(&mut self.entries, entry);
     }
 
-    /// It is sent once it is committed, and again on each connection until it has a result.
-    fn command(&mut self, kind: CommandType, payload: &impl Serialize) {
-        self.core.last_command += 1;
-        self.parts.add(Part::Command(Command::new(
-            self.core.last_command,
-            kind,
-            payload,
-            self.now,
-        )));
-    }
-
+    /// Holds the run until an operator takes one of `actions`, or its cause goes away.
     fn hold(&mut self, reason: Reason, actions: &[Action]) {
         self.core.hold = Some(reason.hold(self.fence.run, actions, self.now));
     }

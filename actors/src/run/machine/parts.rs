@@ -1,3 +1,5 @@
+//! The large, unfinished things of a run, each of which is stored once as a row of its own.
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 

@@ -14,27 +14,29 @@ use crate::run::state::Phase;
 const CLEARING_PROBES: u32 = 5;
 
 impl Machine {
+    /// Asks after the Runner, or lets `advance` repeat a termination or a launch that failed.
     pub(super) fn probe(&mut self) {
-        self.pending.probes = self.pending.probes.saturating_add(1);
+        self.volatile.probes = self.volatile.probes.saturating_add(1);
         let Some(runner) = &self.core.runner else { return };
         let unlaunched = self.core.phase == Phase::Starting
             && runner.process.is_none()
             && runner.ticket.is_some();
         if self.is_ending_runner() {
-            self.pending.termination_failed = false;
-        } else if unlaunched && self.pending.fault.is_some() {
-            self.pending.launch_confirmed = false;
+            self.volatile.termination_failed = false;
+        } else if unlaunched && self.volatile.fault.is_some() {
+            self.volatile.launch_requested = false;
         } else {
             self.effects
                 .push(Effect::Probe { place: runner.place.clone(), process: runner.process });
-            self.pending.asking_environment = true;
+            self.volatile.asking_environment = true;
         }
     }
 
-    /// The reply to its launch was lost. Without its process, its exit could be hard to prove.
+    /// Whether the reply to the Runner's launch was lost, and its process not asked for since.
+    /// Without that, its exit could be hard to prove.
     pub(super) fn lacks_process(&self) -> bool {
         !matches!(self.environment().kind, Kind::Local(_) | Kind::External(_))
-            && self.pending.probes == 0
+            && self.volatile.probes == 0
             && self.core.runner.as_ref().is_some_and(|runner| runner.process.is_none())
     }
 
@@ -46,18 +48,19 @@ impl Machine {
         }
     }
 
+    /// The environment's answer to a launch, a probe or a termination.
     pub(super) fn on_presence(&mut self, place: &Place, answer: Result<Presence, Fault>) {
-        self.pending.asking_environment = false;
-        let launched = std::mem::take(&mut self.pending.launching);
+        self.volatile.asking_environment = false;
+        let launched = std::mem::take(&mut self.volatile.launching);
         let remote = self.environment().is_remote();
         let may_live = matches!(
             answer,
             Ok(Presence::Alive(_) | Presence::Running | Presence::Unknown) | Err(_)
         );
-        self.pending.termination_failed = self.is_ending_runner() && may_live;
+        self.volatile.termination_failed = self.is_ending_runner() && may_live;
         let presence = match answer {
-            Ok(_) if self.pending.termination_failed && self.core.phase == Phase::Ready => {
-                self.pending.fault =
+            Ok(_) if self.volatile.termination_failed && self.core.phase == Phase::Ready => {
+                self.volatile.fault =
                     Some(Fault::new("it has no proof that the last Runner has ended"));
                 Presence::Unknown
             }
@@ -66,23 +69,23 @@ impl Machine {
                 presence
             }
             Err(fault) => {
-                self.pending.fault = Some(fault);
+                self.volatile.fault = Some(fault);
                 Presence::Unknown
             }
         };
         let Some(runner) = self.core.runner.as_mut().filter(|runner| runner.place == *place) else {
             return;
         };
-        if launched && remote && self.pending.fault.is_none() && runner.lease.is_none() {
+        if launched && remote && self.volatile.fault.is_none() && runner.lease.is_none() {
             // The time that the launch took is not held against the Runner.
             runner.away_since = Some(self.now);
             self.timers.set(Timer::Start, None);
         }
-        let has_tried = !remote || self.pending.probes >= CLEARING_PROBES;
+        let has_tried = !remote || self.volatile.probes >= CLEARING_PROBES;
         match presence {
             Presence::Alive(process) => runner.process = Some(process),
             Presence::Removed => {
-                self.pending.removed = true;
+                self.volatile.runner_removed = true;
                 self.forget_runner();
             }
             // Nothing more can be learnt of a Runner out of sight than that it was told to go.
@@ -97,11 +100,14 @@ impl Machine {
         }
     }
 
+    /// The environment has answered, or its Runner has.
     pub(super) fn forget_fault(&mut self) {
-        self.pending.fault = None;
+        self.volatile.fault = None;
         if self.core.hold_code() == Some(HoldCode::EnvironmentUnreachable) {
             self.core.hold = None;
-            self.core.runner.iter_mut().for_each(|runner| runner.away_since = None);
+            if let Some(runner) = &mut self.core.runner {
+                runner.away_since = None;
+            }
         }
     }
 
@@ -126,7 +132,9 @@ impl Machine {
     }
 
     pub(super) fn note_absence(&mut self) {
-        self.core.runner.iter_mut().for_each(|runner| runner.away_since = Some(self.now));
+        if let Some(runner) = &mut self.core.runner {
+            runner.away_since = Some(self.now);
+        }
     }
 
     pub(super) fn on_grace_over(&mut self) {
@@ -134,18 +142,20 @@ impl Machine {
         let host = runner.place.host.name.clone();
         if self.core.finished.is_some() || self.core.stop.is_some() {
             // It ends itself now, wherever it is.
-            (runner.dismissed, runner.away_since) = (true, None);
+            runner.dismissed = true;
+            runner.away_since = None;
             return self.give_up_on_runner();
         }
         if matches!(self.core.phase, Phase::Queued | Phase::Ready) {
-            (runner.dismissed, runner.away_since) = (true, None);
+            runner.dismissed = true;
+            runner.away_since = None;
             return;
         }
         let mut message = format!(
             "The Runner on {host} has been away for longer than its grace, and there is no proof \
              that it has exited."
         );
-        if let Some(fault) = &self.pending.fault {
+        if let Some(fault) = &self.volatile.fault {
             message += &format!(" Its environment cannot be asked: {fault}");
         }
         self.hold(Reason::new(HoldCode::RunnerUnreachable, message), &[Action::Retry]);
@@ -154,6 +164,6 @@ impl Machine {
     /// For a run that is finished or stopping, whose Runner is of no more use.
     pub(super) fn give_up_on_runner(&mut self) {
         self.finish(Status::Stopped, None);
-        self.retire(true);
+        self.retire_by_force();
     }
 }

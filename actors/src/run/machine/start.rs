@@ -6,22 +6,25 @@ use holdover_storage::RunId;
 
 use super::{Effect, Machine};
 use crate::hold::{Action, HoldCode, Reason};
+use crate::log::Mark;
 use crate::run::result::{Failure, FailureCode};
 use crate::run::source::{Snapshot, Source};
 use crate::run::state::{Conversation, Part, Phase, RunnerRecord};
 
 impl Machine {
+    /// Learns what the run continues. The first since its task began or was reset continues
+    /// nothing.
     pub(super) fn find_source(&mut self) {
         if self.lineage.number == self.lineage.history_from {
             self.core.phase = Phase::Ready;
-        } else if self.core.hold.is_none() && !self.pending.reading {
-            self.pending.reading = true;
+        } else if self.core.hold.is_none() && !self.volatile.reading {
+            self.volatile.reading = true;
             self.effects.push(Effect::FindSource { fresh: self.core.fresh });
         }
     }
 
     pub(super) fn on_source(&mut self, source: Source) {
-        self.pending.reading = false;
+        self.volatile.reading = false;
         if self.core.phase != Phase::Queued {
             return;
         }
@@ -29,14 +32,17 @@ impl Machine {
         match source {
             Source::NoPriorExecution { history } => {
                 self.parts.remove(|part| matches!(part, Part::History(_)));
-                history.into_iter().for_each(|history| self.parts.add(Part::History(history)));
+                if let Some(history) = history {
+                    self.parts.add(Part::History(history));
+                }
             }
             Source::Recoverable(snapshot) => {
                 let Snapshot { conversation, handoff } = *snapshot;
                 self.core.conversation = Some(conversation);
                 let run = self.fence.run.to_string();
                 if let Some(runner) = handoff.filter(|runner| runner.identity.run_id == run) {
-                    (self.core.runner, self.core.phase) = (Some(runner), Phase::Opened);
+                    self.core.runner = Some(runner);
+                    self.core.phase = Phase::Opened;
                 }
             }
             Source::Blocked(_) if self.core.finished.is_some() => {}
@@ -49,19 +55,20 @@ impl Machine {
 
     pub(super) fn start(&mut self) {
         if self.core.finished.is_some() {
-            return self.retire(false);
+            return self.retire();
         }
         // That hold ends by itself, when the environment answers.
         let held = self.core.hold.is_some()
             && self.core.hold_code() != Some(HoldCode::EnvironmentUnreachable);
         match self.core.phase {
-            _ if self.pending.paused || self.pending.leaving || held => {}
-            Phase::Ready if !self.pending.asking_environment => self.plan_launch(),
+            _ if self.volatile.paused || self.volatile.release_wanted || held => {}
+            Phase::Ready if !self.volatile.asking_environment => self.plan_launch(),
             Phase::Opened if self.takes_commands() => self.start_turn(),
             _ => {}
         }
     }
 
+    /// The result of `run.prepare`, `session.open` or `turn.start`.
     pub(super) fn on_start_result(&mut self, result: &CommandResult) {
         let resuming = self.core.conversation.as_ref().map(|c| c.provider_session.as_str());
         // ACPX's own id stays the same even if the conversation behind it is lost.
@@ -84,8 +91,8 @@ impl Machine {
         // A refusal would only be repeated.
         let may_pass = result.command_type == CommandType::SessionOpen && !result.is_refusal();
         if may_pass && resuming.is_some() {
-            // The reason may be agent content, so it goes to the sealed log and not into the hold.
-            self.log(crate::log::Mark::Notice { message: format!("Resuming failed: {problem}") });
+            // The reason can be long, so it goes to the log and not into the hold.
+            self.log(Mark::Notice { message: format!("Resuming failed: {problem}") });
             let message = "The agent could not resume its session. The run's events say why.";
             let reason = Reason::new(HoldCode::ProviderSessionLost, message);
             self.hold(reason, &[Action::Retry, Action::Fresh]);

@@ -35,12 +35,13 @@ impl Machine {
             runner: core
                 .runner
                 .as_ref()
-                .map(|runner| facts(runner, self.environment()))
+                .map(|runner| runner_facts(runner, self.environment()))
                 .or_else(|| self.summary.runner.clone()),
             usage: Usage { state, counts: core.usage.unwrap_or_default() },
             tool_calls: core.tool_calls,
             started_at: core.started_at,
             release: RELEASE.into(),
+            sealed_text: None,
         };
     }
 
@@ -50,7 +51,7 @@ impl Machine {
             _ if core.stop.is_some() => Status::Stopping,
             _ if core.hold.is_some() => Status::Held,
             Phase::Queued => Status::Queued,
-            Phase::Ready | Phase::Opened if self.pending.paused => Status::Queued,
+            Phase::Ready | Phase::Opened if self.volatile.paused => Status::Queued,
             Phase::Turn if self.parts.awaits_decision() => Status::Waiting,
             Phase::Turn if core.turn_started => Status::Running,
             _ => Status::Starting,
@@ -64,6 +65,7 @@ impl Machine {
         Waiting { kind: kind.into(), since, deadline, remedy }
     }
 
+    /// The kind of thing that the run waits on first, its deadline, and the remedy.
     fn obstacle(&self) -> (&'static str, Option<Timestamp>, String) {
         let (core, run) = (&self.core, self.fence.run);
         let in_turn = core.phase == Phase::Turn;
@@ -78,9 +80,9 @@ impl Machine {
             ("runner", self.timers.get(Timer::Grace), remedy)
         } else if let Some(stop) = &core.stop {
             ("stop", Some(stop.deadline), format!("To end it now: holdover stop --force {run}"))
-        } else if self.pending.paused && (!in_turn || call.is_some()) {
+        } else if self.volatile.paused && (!in_turn || call.is_some()) {
             ("pause", None, PAUSE_REMEDY.into())
-        } else if let Some(fault) = self.pending.fault.as_ref().filter(|_| !in_turn) {
+        } else if let Some(fault) = self.volatile.fault.as_ref().filter(|_| !in_turn) {
             let remedy =
                 format!("The environment {} has to answer: {fault}", self.environment().name);
             ("environment", self.timers.get(Timer::Start), remedy)
@@ -97,7 +99,8 @@ impl Machine {
             let name = &pending.call.operation_id;
             let first =
                 self.spec.agent.tools.get(name).map(|tool| later(pending.since, tool.timeout));
-            let latest = self.pending.calls.get(&pending.id).and_then(|progress| progress.deadline);
+            let latest =
+                self.volatile.calls.get(&pending.id).and_then(|progress| progress.deadline);
             ("tool", latest.or(first), format!("The endpoint of {name} has to answer."))
         } else {
             let remedy = format!("The agent is working. To end its turn: holdover stop {run}");
@@ -106,8 +109,8 @@ impl Machine {
     }
 }
 
-fn facts(runner: &RunnerRecord, environment: &Environment) -> RunnerFacts {
-    // The Runner chose this text, and a NUL in it would fail the whole statement.
+fn runner_facts(runner: &RunnerRecord, environment: &Environment) -> RunnerFacts {
+    // The Runner chose this text, and terminals show it.
     let printable = |id: &String| id.chars().filter(|c| !c.is_control()).take(256).collect();
     RunnerFacts {
         environment: environment.name.clone(),

@@ -5,10 +5,9 @@
 
 use std::time::Duration;
 
-use holdover_protocol::command::{Command, CommandResult, CommandType, NextAuthority};
+use holdover_protocol::command::{Command, CommandResult, CommandType, NextAuthority, Prepare};
 use holdover_protocol::message::{Activation, ToRunner};
 use holdover_protocol::warm::{Receipt, Standing};
-use serde::Deserialize;
 use serde_json::json;
 
 use super::link::Mode;
@@ -18,30 +17,33 @@ use crate::run::state::Phase;
 
 impl Machine {
     pub(super) fn await_follow_up(&mut self) {
-        if self.pending.next.is_some() {
+        if self.volatile.next.is_some() {
             self.core.phase = Phase::Quiescing;
-        } else if self.pending.superseded {
-            self.retire(false);
+        } else if self.volatile.superseded {
+            self.retire();
         }
     }
 
     pub(super) fn on_successor(&mut self, successor: Option<Successor>) {
-        self.pending.reading = false;
+        self.volatile.reading = false;
         let ours = self.core.runner.as_ref().map(|runner| &runner.process_fingerprint);
-        self.pending.successor = successor.filter(|next| next.process_fingerprint.as_ref() == ours);
-        if self.core.phase == Phase::Quiescing && self.pending.successor.is_none() {
-            self.retire(false);
+        self.volatile.successor =
+            successor.filter(|next| next.process_fingerprint.as_ref() == ours);
+        if self.core.phase == Phase::Quiescing && self.volatile.successor.is_none() {
+            self.retire();
         }
     }
 
+    /// Orders the move, once the agent is quiet and the next run is known to suit this Runner.
     pub(super) fn hand_over(&mut self) {
-        let Some(next) = self.pending.next else { return self.retire(false) };
-        if self.pending.successor.is_none() && !std::mem::replace(&mut self.pending.reading, true) {
+        let Some(next) = self.volatile.next else { return self.retire() };
+        if self.volatile.successor.is_none() && !std::mem::replace(&mut self.volatile.reading, true)
+        {
             self.effects.push(Effect::ReadSuccessor(next));
         }
         let ready = self.is_quiet() && self.takes_commands();
         let Some(runner) = &self.core.runner else { return };
-        let Some(Successor { run, mut authority, .. }) = self.pending.successor.take_if(|_| ready)
+        let Some(Successor { run, mut authority, .. }) = self.volatile.successor.take_if(|_| ready)
         else {
             return;
         };
@@ -56,11 +58,11 @@ impl Machine {
 
     /// Paperclip's Runner reads its agent only between commands, so one quiet answer proves little.
     fn is_quiet(&self) -> bool {
-        self.pending.quiet_snapshots >= if self.spec.is_under_paperclip() { 2 } else { 1 }
+        self.volatile.quiet_answers >= if self.spec.is_under_paperclip() { 2 } else { 1 }
     }
 
-    pub(super) fn snapshot_pause(&self) -> Duration {
-        match (self.pending.snapshots, self.spec.is_under_paperclip()) {
+    pub(super) fn quiet_check_pause(&self) -> Duration {
+        match (self.volatile.quiet_checks, self.spec.is_under_paperclip()) {
             (0, _) => Duration::ZERO,
             // Longer than the silence that it needs before it reads.
             (_, true) => Duration::from_millis(300),
@@ -68,33 +70,35 @@ impl Machine {
         }
     }
 
+    /// PRP calls this question a snapshot. It has nothing to do with those that runs leave.
     pub(super) fn ask_if_quiet(&mut self) {
-        self.pending.snapshots += 1;
+        self.volatile.quiet_checks += 1;
         self.command(CommandType::SessionSnapshot, &json!({ "quiesceForWarmAttach": true }));
     }
 
-    pub(super) fn on_snapshot(&mut self, result: &CommandResult) {
+    pub(super) fn on_quiet_answer(&mut self, result: &CommandResult) {
         let quiet = result.result["warmAttachReady"] == true;
-        self.pending.quiet_snapshots = if quiet { self.pending.quiet_snapshots + 1 } else { 0 };
+        self.volatile.quiet_answers = if quiet { self.volatile.quiet_answers + 1 } else { 0 };
         match self.core.phase {
             Phase::Settling if self.is_quiet() => {
                 self.core.phase = Phase::Opened;
-                (self.pending.snapshots, self.pending.quiet_snapshots) = (0, 0);
+                self.volatile.quiet_checks = 0;
+                self.volatile.quiet_answers = 0;
             }
-            Phase::Quiescing if result.failure().is_some() => self.retire(false),
+            Phase::Quiescing if result.failure().is_some() => self.retire(),
             _ => {}
         }
     }
 
     pub(super) fn on_attach_result(&mut self, attach: &Command, result: &CommandResult) {
-        let next = NextAuthority::deserialize(&attach.payload["paperclipNextAuthority"]).ok();
+        let next = attach.payload.parse::<Prepare>().and_then(|sent| sent.paperclip_next_authority);
         let runner = self.core.runner.clone();
         let lease = runner.as_ref().and_then(|runner| runner.lease.clone());
         let (Some(next), Some(mut runner), Some(lease), None) =
             (next, runner, lease, result.failure())
         else {
             // The next run resumes the conversation in a new process instead.
-            return self.retire(false);
+            return self.retire();
         };
         let standing = Standing {
             old_acked_source_seq: self.cursors.source_seq,
@@ -108,7 +112,8 @@ impl Machine {
         let receipt = Receipt::new(old, next, attach, result, standing);
         runner.arriving = Some(Box::new(receipt.clone()));
         runner.note_agent(result);
-        (self.core.runner, self.core.handoff) = (None, Some(runner));
+        self.core.runner = None;
+        self.core.handoff = Some(runner);
         self.core.phase = Phase::Done;
         self.send(ToRunner::result_ack(result, Some(receipt)));
     }

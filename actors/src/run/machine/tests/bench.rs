@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use holdover_config::Config;
 use holdover_protocol::canonical::content_digest;
-use holdover_protocol::command::{CommandResult, CommandStatus};
+use holdover_protocol::command::{Command, CommandResult, CommandStatus, CommandType};
 use holdover_protocol::credential::Credential;
 use holdover_protocol::event::Event;
 use holdover_protocol::handshake::{Claims, CredentialKind, Hello};
 use holdover_protocol::message::{FromRunner, Pong, ToRunner};
-use holdover_storage::{Generation, ServerId, SessionId, Stop};
+use holdover_storage::{Generation, RunId, ServerId, SessionId, Stop};
 use serde_json::{Value, json};
 
 use crate::environment::{Fault, Presence, Process};
@@ -135,7 +135,7 @@ impl Bench {
         while let Some(deadline) = self.machine.deadline().filter(|deadline| *deadline <= until) {
             self.now = self.now.max(deadline);
             self.input(Input::Tick);
-            if self.machine.pending.asking_environment {
+            if self.machine.volatile.asking_environment {
                 self.answer(answer.clone());
             }
         }

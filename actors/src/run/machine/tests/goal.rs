@@ -18,7 +18,7 @@ fn a_failed_turn_ends_the_run_and_pauses_its_goal() {
     bench.event("turn.failed", json!({}));
     assert_eq!(bench.stored.status, Status::Failed);
     assert_eq!(bench.command_kinds(), [SessionGoalSet, RunnerSuspend]);
-    assert_eq!(bench.commands()[0].payload, json!({ "status": "paused" }));
+    assert_eq!(bench.commands()[0].payload.to_value(), json!({ "status": "paused" }));
 }
 
 #[test]

@@ -1,3 +1,5 @@
+//! The machine alone, through a turn and its takeovers.
+
 mod bench;
 mod follow_up;
 mod goal;

@@ -27,7 +27,7 @@ impl Bench {
 
     /// Lets time pass until the environment is asked something.
     fn wait_for_question(&mut self) {
-        while !self.machine.pending.asking_environment {
+        while !self.machine.volatile.asking_environment {
             self.now = self.now.max(self.machine.deadline().unwrap());
             self.input(Input::Tick);
         }
