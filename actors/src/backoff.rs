@@ -1,3 +1,5 @@
+//! Pauses between tries.
+
 use std::time::Duration;
 
 use holdover_storage::StorageError;

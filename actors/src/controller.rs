@@ -7,7 +7,7 @@ use std::time::Duration;
 use actix::{Arbiter, ArbiterHandle};
 use dashmap::DashMap;
 use holdover_config::Config;
-use holdover_storage::{CallId, ServerId, StorageError, Store};
+use holdover_storage::{CallId, ServerId, StorageError, Store, wait_for_database};
 use parking_lot::RwLock;
 use rustls::pki_types::CertificateDer;
 use tokio::runtime::Handle;
@@ -46,7 +46,7 @@ pub struct ControllerOptions {
     pub application: Application,
 }
 
-/// What outlives a boot.
+/// The part of a server that outlives each [`Boot`].
 pub(crate) struct Node {
     pub store: Store,
     pub config: Config,
@@ -61,6 +61,7 @@ pub(crate) struct Node {
     pub tool_calls: TaskTracker,
     /// The attempt that this process is making, for each call.
     pub attempts_here: DashMap<CallId, i32>,
+    pub log_turns: crate::log::Turns,
     /// Changes when a token may have been revoked.
     pub revocations: watch::Sender<()>,
     /// Changes when what webhooks are owed may have.
@@ -71,6 +72,7 @@ pub(crate) struct Node {
     mode_change: Mutex<()>,
     unproven_sockets: Arc<Semaphore>,
     arbiters: Vec<ArbiterHandle>,
+    /// Counts the runs that were started, to give the arbiters their turns.
     spawned: AtomicUsize,
     stopping: AtomicBool,
     stopped: CancellationToken,
@@ -132,6 +134,7 @@ impl Controller {
             runtime: Handle::current(),
             tool_calls: TaskTracker::new(),
             attempts_here: DashMap::new(),
+            log_turns: Default::default(),
             revocations: watch::Sender::new(()),
             application,
             deliveries: watch::Sender::new(()),
@@ -144,8 +147,10 @@ impl Controller {
             stopping: AtomicBool::new(false),
             stopped: CancellationToken::new(),
         });
-        let sweep = node.store.resume_sweep(retention::PAGE, node.config.retention).await?;
-        let (boot, life) = Boot::start(&node).await?;
+        let find_sweep =
+            async || node.store.resume_sweep(retention::PAGE, node.config.retention).await;
+        let sweep = wait_for_database(find_sweep).await?;
+        let (boot, life) = wait_for_database(async || Boot::start(&node).await).await?;
         *node.boot.write() = Some(boot.clone());
         let supervisor = supervise(node.clone(), boot, life);
         actix::spawn(node.stopped.clone().run_until_cancelled_owned(supervisor));
@@ -257,6 +262,7 @@ impl Controller {
     }
 }
 
+/// Starts a new boot each time that one ends. `life` is the first one's.
 async fn supervise(node: Arc<Node>, boot: Arc<Boot>, life: impl Future<Output = &'static str>) {
     let lost = |boot: Arc<Boot>, reason| {
         *node.boot.write() = None;
@@ -267,14 +273,20 @@ async fn supervise(node: Arc<Node>, boot: Arc<Boot>, life: impl Future<Output = 
     let mut backoff = Backoff::millis(25, 1000);
     loop {
         backoff.wait().await;
-        let started = Boot::start(&node).await;
-        if let Err(StorageError::Record(error)) = &started {
-            return tracing::error!("cannot rejoin: {error}. Add it to HOLDOVER_KEY and restart");
-        } else if let Ok((boot, life)) = started {
-            tracing::info!(server = %boot.id, "rejoined under a new id");
-            *node.boot.write() = Some(boot.clone());
-            node.revocations.send_replace(());
-            lost(boot, life.await);
+        match Boot::start(&node).await {
+            Ok((boot, life)) => {
+                tracing::info!(server = %boot.id, "rejoined under a new id");
+                *node.boot.write() = Some(boot.clone());
+                node.revocations.send_replace(());
+                lost(boot, life.await);
+            }
+            Err(StorageError::Record(error)) => {
+                return tracing::error!(
+                    "cannot rejoin: {error}. Add it to HOLDOVER_KEY and restart"
+                );
+            }
+            Err(error) if error.is_transient() => {}
+            Err(error) => tracing::warn!(%error, "cannot rejoin yet"),
         }
     }
 }

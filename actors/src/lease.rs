@@ -12,7 +12,9 @@ use crate::ownership::Term;
 
 /// After this the lock connection counts as broken, and is opened again.
 const STATEMENT_TIMEOUT: Duration = Duration::from_secs(5);
+/// How long new work waits for an idle server's first renewal.
 const START_TIMEOUT: Duration = Duration::from_secs(4);
+const FIRST_BACKOFF: Backoff = Backoff::millis(25, 400);
 
 #[derive(Debug, Clone, Copy, Default)]
 struct State {
@@ -26,6 +28,7 @@ impl State {
     }
 }
 
+/// What a boot's actors know of its lease. The [`Keeper`] keeps that true.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Lease(Arc<watch::Sender<State>>);
 
@@ -83,6 +86,7 @@ impl Lease {
     }
 }
 
+/// `None` at once if there is no instant, which turns its `select!` branch off.
 async fn at(instant: Option<Instant>) -> Option<()> {
     sleep_until(instant?).await;
     Some(())
@@ -98,6 +102,7 @@ pub(crate) enum LeaseEvent {
     Owns(i64),
 }
 
+/// Holds the lock and renews the lease. Call [`join`](Self::join), and then [`keep`](Self::keep).
 pub(crate) struct Keeper<F> {
     pub lease: Lease,
     pub store: Store,
@@ -107,22 +112,25 @@ pub(crate) struct Keeper<F> {
     pub tell: F,
 }
 
+/// Why renewing over one connection ended.
 enum Break {
     Connection,
     MarkedDead,
 }
 
 impl<F: Fn(LeaseEvent) + Clone + Send + 'static> Keeper<F> {
-    pub async fn lock(&self) -> Result<LockSession, StorageError> {
+    async fn lock(&self) -> Result<LockSession, StorageError> {
         let tell = self.tell.clone();
         let lock = self.store.lock(self.server, move |notice| tell(LeaseEvent::Notice(notice)));
-        within(lock).await
+        in_time(lock).await
     }
 
-    pub async fn enrol(&self, session: &LockSession, ready: bool) -> Result<(), StorageError> {
-        within(session.enrol(&self.address, &self.store.keyring.ids(), ready)).await?;
+    /// Takes the lock, and adds this server to those that peers know.
+    pub async fn join(&self, ready: bool) -> Result<LockSession, StorageError> {
+        let session = self.lock().await?;
+        in_time(session.enrol(&self.address, &self.store.keyring.ids(), ready)).await?;
         self.set_connected(true);
-        Ok(())
+        Ok(session)
     }
 
     /// Ends when the lease is lost, and says how.
@@ -140,7 +148,7 @@ impl<F: Fn(LeaseEvent) + Clone + Send + 'static> Keeper<F> {
             drop(session);
             self.set_connected(false);
             tracing::warn!(server = %self.server, "lost the lock connection to the database");
-            let mut backoff = Backoff::millis(25, 400);
+            let mut backoff = FIRST_BACKOFF;
             session = loop {
                 match self.lock().await {
                     Ok(session) => break session,
@@ -157,7 +165,7 @@ impl<F: Fn(LeaseEvent) + Clone + Send + 'static> Keeper<F> {
     /// Without `in_step`, the row may say something other than we last told it, or be gone.
     async fn renew_while_busy(&self, session: &mut LockSession, mut in_step: bool) -> Break {
         let mut watched = self.lease.0.subscribe();
-        let mut backoff = Backoff::millis(25, 400);
+        let mut backoff = FIRST_BACKOFF;
         loop {
             let term = watched.borrow_and_update().term;
             if in_step && !term.has_news(self.duration, Instant::now()) {
@@ -186,6 +194,7 @@ impl<F: Fn(LeaseEvent) + Clone + Send + 'static> Keeper<F> {
         }
     }
 
+    /// Renews the lease, or lets it go if nothing needs it.
     async fn tell_database(&self, session: &LockSession) -> Result<Option<i64>, StorageError> {
         // In one step with the check, so that nobody starts work on a lease that is being let go.
         if self.lease.0.send_if_modified(|state| state.term.rest()) {
@@ -213,7 +222,8 @@ impl<F> Drop for Keeper<F> {
     }
 }
 
-async fn within<T>(work: impl Future<Output = Result<T, StorageError>>) -> Result<T, StorageError> {
-    let late = |_| StorageError::Unavailable("no answer in time".into());
-    timeout(STATEMENT_TIMEOUT, work).await.map_err(late)?
+async fn in_time<T>(
+    work: impl Future<Output = Result<T, StorageError>>,
+) -> Result<T, StorageError> {
+    timeout(STATEMENT_TIMEOUT, work).await.map_err(|_| StorageError::timed_out())?
 }

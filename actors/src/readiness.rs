@@ -8,7 +8,8 @@ use std::time::Duration;
 
 use holdover_config::schema::Time;
 use holdover_storage::{
-    Header, RELEASE, RecordError, Retained, RunId, SPEC_PART, Slot, Status, StorageError, TaskId,
+    ActiveRun, RELEASE, RecordError, RetainedSession, RunId, SPEC_PART, Slot, Status, StorageError,
+    TaskId,
 };
 use jiff::Timestamp;
 use serde::Serialize;
@@ -149,22 +150,24 @@ impl Controller {
         with_retained: bool,
     ) -> Result<Report, StorageError> {
         let (store, observed_at) = (self.store(), now());
-        let ((headers, more_runs), after_task) = match cursor {
-            None => (store.headers(None, limit).await?, None),
-            Some(Cursor::Active(run)) => (store.headers(Some(run), limit).await?, None),
+        let ((runs, more_runs), after_task) = match cursor {
+            None => (store.active_runs(None, limit).await?, None),
+            Some(Cursor::Active(run)) => (store.active_runs(Some(run), limit).await?, None),
             Some(Cursor::Retained(task)) => (Default::default(), Some(task)),
         };
         let (sessions, more_tasks) = match more_runs {
-            None if with_retained => store.retained(after_task, limit, source::WINDOW).await?,
+            None if with_retained => {
+                store.retained_sessions(after_task, limit, source::WINDOW).await?
+            }
             _ => Default::default(),
         };
         let next = more_runs.map(Cursor::Active).or(more_tasks.map(Cursor::Retained));
 
         let (mut active, mut retained) = (Section::default(), Section::default());
         let (mut obligations, mut unsupported) = (Counts::new(), Counts::new());
-        let adoptions = headers.iter().map(|header| {
-            let core = open_header(header);
-            note_obligations(header, core.as_ref().ok(), &mut obligations);
+        let adoptions = runs.iter().map(|run| {
+            let core = open_state(run);
+            note_obligations(run, core.as_ref().ok(), &mut obligations);
             adoptable(&core?, observed_at)
         });
         add(&mut unsupported, "active", active.tally(adoptions));
@@ -193,14 +196,14 @@ impl Controller {
     }
 }
 
-fn open_header(header: &Header) -> Result<Core, Obstacle> {
+fn open_state(run: &ActiveRun) -> Result<Core, Obstacle> {
     // Whoever parked it has opened its parts, and so knows more.
-    if header.parked {
-        let code = header.summary.hold.as_ref().and_then(|hold| hold.code.parse().ok());
+    if run.parked {
+        let code = run.summary.hold.as_ref().and_then(|hold| hold.code.parse().ok());
         return Err(code.map_or(Obstacle::Parked, Obstacle::Hold));
     }
-    let state = state_in(&header.key.clone()?, header.state.as_deref(), header.seq)?;
-    match state.parts.iter().chain([&SPEC_PART]).find(|part| !header.parts.contains(part)) {
+    let state = state_in(&run.key.clone()?, run.state.as_deref(), run.seq)?;
+    match state.parts.iter().chain([&SPEC_PART]).find(|part| !run.parts.contains(part)) {
         Some(part) => Err(RecordError::Missing(Slot::Part(*part).to_string()).into()),
         None => Ok(state.core),
     }
@@ -225,15 +228,15 @@ fn adoptable(core: &Core, now: Timestamp) -> Result<(), Obstacle> {
     }
 }
 
-fn note_obligations(header: &Header, core: Option<&Core>, counts: &mut Counts) {
-    add(counts, "tool_calls_in_flight", header.open_attempts.unsigned_abs());
+fn note_obligations(run: &ActiveRun, core: Option<&Core>, counts: &mut Counts) {
+    add(counts, "tool_calls_in_flight", run.open_attempts.unsigned_abs());
     let arriving = core.and_then(|core| core.runner.as_ref()).is_some_and(|r| r.arriving.is_some());
-    let name = match (header.status, core.map(|core| &core.phase)) {
+    let name = match (run.status, core.map(|core| &core.phase)) {
         (_, Some(Phase::Quiescing | Phase::Attaching { .. })) => "handoffs",
         _ if arriving => "handoffs",
         (_, Some(Phase::Idle { .. })) => "warm_sessions",
         (status, _) if status.is_final() => "finalizations",
-        (status, _) if header.stop_requested || status == Status::Stopping => "stops",
+        (status, _) if run.stop_requested || status == Status::Stopping => "stops",
         (Status::Held, _) => "holds",
         (Status::Waiting, _) => "decisions",
         (Status::Queued, _) => "queued_runs",
@@ -244,7 +247,7 @@ fn note_obligations(header: &Header, core: Option<&Core>, counts: &mut Counts) {
 }
 
 /// By the rule that the task's next run would go by.
-fn continuable(session: &Retained) -> Result<(), Obstacle> {
+fn continuable(session: &RetainedSession) -> Result<(), Obstacle> {
     session.key.clone()?;
     let chosen = source::select(&session.candidates, session.lineage);
     chosen.map(drop).map_err(|reason| Obstacle::Hold(reason.code))

@@ -4,9 +4,7 @@
 use std::time::Duration;
 
 use actix::{Addr, AsyncContext, Context};
-use holdover_storage::{
-    Checkpoint, Fence, Head, RecordError, RunKey, ServerId, StorageError, Store,
-};
+use holdover_storage::{Checkpoint, Head, RecordError, RunKey, ServerId, StorageError, Store};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::lease::{Busy, Keeper, Lease, LeaseEvent};
@@ -40,8 +38,7 @@ impl WritePath {
         let (store, address) = (store.clone(), String::new());
         let writer = Writer::new(store.clone(), server, lease.clone());
         let keeper = Keeper { lease: lease.clone(), store, server, address, duration, tell };
-        let session = keeper.lock().await?;
-        keeper.enrol(&session, false).await?;
+        let session = keeper.join(false).await?;
 
         let context = Context::new();
         let address = context.address();
@@ -54,8 +51,7 @@ impl WritePath {
     }
 
     pub fn open(&self, head: &Head) -> Result<(Restored, RunKey), RecordError> {
-        let fence = Fence { run: head.run, owner: self.server, generation: head.generation };
-        Opened::new(fence, head).map(|opened| (opened.restored, opened.key))
+        Opened::new(head.fence(self.server), head).map(|opened| (opened.restored, opened.key))
     }
 
     pub async fn commit(&self, checkpoint: Checkpoint) -> Result<Timing, Refusal> {

@@ -2,23 +2,21 @@
 //! application's, and nothing that the application blocks can cost a lease.
 
 use std::future::pending;
-use std::time::{Duration, Instant};
 
 use actix::System;
 use holdover_actors::{Controller, ControllerOptions};
 use holdover_config::ServerSettings;
-use holdover_storage::{OpenError, Store, StoreOptions};
+use holdover_storage::{OpenError, Store, StoreOptions, wait_for_database};
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
 use super::StartError;
 use crate::api::announce;
 
-/// A database that is started together with its servers may be a little behind them.
-const DATABASE_PATIENCE: Duration = Duration::from_secs(10);
 /// As much as a main thread has.
 const STACK_BYTES: usize = 8 << 20;
 
+/// The requests to that thread, and its answers.
 #[derive(Clone, Default)]
 pub(crate) struct Engine {
     /// Asks for the graceful exit.
@@ -27,6 +25,7 @@ pub(crate) struct Engine {
     pub stopped: CancellationToken,
     /// Drops everything where it stands, as the death of the process would.
     pub halt: CancellationToken,
+    /// The thread has ended.
     pub halted: CancellationToken,
 }
 
@@ -38,14 +37,14 @@ impl Engine {
     ) -> Result<Controller, StartError> {
         let (engine, (report, started)) = (self.clone(), oneshot::channel());
         let thread = std::thread::Builder::new().name("holdover".into()).stack_size(STACK_BYTES);
-        let life = move || {
+        let body = move || {
             let _ends = [&engine.stopped, &engine.halted].map(CancellationToken::drop_guard_ref);
             let system = System::new();
             system.block_on(engine.halt.run_until_cancelled(engine.run(settings, options, report)));
             System::current().stop();
             let _ = system.run();
         };
-        thread.spawn(life).map_err(|error| StartError::Controller(error.into()))?;
+        thread.spawn(body).map_err(|error| StartError::Controller(error.into()))?;
         started
             .await
             .map_err(|_| StartError::Controller("the controller's thread failed".into()))?
@@ -77,16 +76,7 @@ impl Engine {
 }
 
 async fn open_store(settings: &ServerSettings) -> Result<Store, OpenError> {
-    let began = Instant::now();
-    loop {
-        let url = settings.database_url.expose();
-        let options = StoreOptions { schema: settings.schema.clone(), ..StoreOptions::default() };
-        match Store::open(url, &settings.keys, options).await {
-            Err(error) if error.is_transient() && began.elapsed() < DATABASE_PATIENCE => {
-                tracing::warn!(%error, "waiting for the database");
-                tokio::time::sleep(Duration::from_secs(1)).await;
-            }
-            opened => return opened,
-        }
-    }
+    let url = settings.database_url.expose();
+    let options = StoreOptions { schema: settings.schema.clone(), ..StoreOptions::default() };
+    wait_for_database(async || Store::open(url, &settings.keys, options.clone()).await).await
 }

@@ -4,6 +4,7 @@ use serde::Serialize;
 
 use crate::notice::wake;
 use crate::seal::WrappedKey;
+use crate::sql::Params;
 use crate::{Position, RELEASE, RunId, ServerId, SessionId, Slot, StorageError, Store, TaskId};
 
 /// The most runs that one task may have waiting or under way.
@@ -46,6 +47,7 @@ pub enum Admitted {
 struct Place {
     task: TaskId,
     number: i32,
+    /// The session that the task has now.
     pointer: Option<SessionId>,
     key: WrappedKey,
     history_from: i32,
@@ -73,6 +75,7 @@ impl Store {
         Err(StorageError::Unavailable("the task kept changing".into()))
     }
 
+    /// The inner error is the answer to a run that gets no place.
     async fn find_place<A, B, C>(
         &self,
         run: &NewRun<'_, A, B, C>,
@@ -117,8 +120,8 @@ impl Store {
         run: &NewRun<'_, impl Serialize, impl Serialize, impl Serialize>,
         place: &Place,
     ) -> Result<bool, StorageError> {
-        // The server's row is locked so that nobody marks it dead, and claims its runs, just
-        // before this one lands.
+        // The server's row is locked so that it is neither marked dead nor turns idle just
+        // before this run lands.
         let sql = concat!(
             "WITH me AS (
                 SELECT FROM servers WHERE id = $1 AND busy FOR KEY SHARE
@@ -162,7 +165,7 @@ impl Store {
         let log = key.seal(Slot::Log(Position { marks: 1, text: 0 }), run.log);
         let WrappedKey { session, key_id, bytes } = &place.key;
         #[rustfmt::skip]
-        let params: crate::pool::Params = &[
+        let params: Params = &[
             &server, &run.id, &place.task, &run.company, &run.task, &place.number, &run.agent,
             &run.idempotency_key, session, &place.pointer, &run.fingerprint, key_id, bytes,
             &place.history_from, &request, &spec, &log, &RELEASE, &run.webhooks,

@@ -6,8 +6,8 @@ use jiff::Timestamp;
 use serde::Serialize;
 use tokio_postgres::Row;
 
-use crate::ids::text_column;
 use crate::notice::wake;
+use crate::sql::{Params, text_column};
 use crate::{AttemptToken, CallId, Fence, RunId, StorageError, Store};
 
 #[derive(
@@ -59,6 +59,7 @@ pub struct Attempt {
     pub caller_live: bool,
 }
 
+/// An attempt that is about to be made.
 #[derive(Debug, Clone)]
 pub struct Intent {
     pub fence: Fence,
@@ -69,6 +70,7 @@ pub struct Intent {
     pub timeout: Duration,
 }
 
+/// The answer to an [`Intent`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq, strum::EnumString)]
 #[strum(serialize_all = "snake_case")]
 pub enum Permission {
@@ -121,8 +123,7 @@ impl Store {
         let Intent { fence: Fence { run, owner, generation }, call, number, token, tool, .. } =
             intent;
         let seconds = intent.timeout.as_secs_f64();
-        let params: crate::pool::Params =
-            &[run, owner, generation, call, number, token, tool, &seconds];
+        let params: Params = &[run, owner, generation, call, number, token, tool, &seconds];
         Ok(self.requests.one(sql, params).await?.try_get(0)?)
     }
 
@@ -134,6 +135,8 @@ impl Store {
         state: AttemptState,
         outcome: Option<&[u8]>,
     ) -> Result<(), StorageError> {
+        // While it wakes nobody, it locks the head. Otherwise a new owner could claim the run and
+        // read the attempt just before this commits, and never hear of the receipt.
         let sql = concat!(
             "WITH ended AS (
                 UPDATE attempts SET state = $7, outcome = $8
@@ -141,12 +144,14 @@ impl Store {
                   AND (state = 'open' OR state <> 'done' AND $7 = 'done')
             ) SELECT ",
             wake!("run"),
-            " FROM heads WHERE run = $1 AND (owner, generation) IS DISTINCT FROM ($2, $3)"
+            " FROM heads WHERE run = $1 AND NOT EXISTS (
+                SELECT FROM heads WHERE run = $1 AND owner = $2 AND generation = $3
+                FOR SHARE SKIP LOCKED
+            )"
         );
         let Intent { fence: Fence { run, owner, generation }, call, number, token, .. } = intent;
         let state: &str = state.into();
-        let params: crate::pool::Params =
-            &[run, owner, generation, call, number, token, &state, &outcome];
+        let params: Params = &[run, owner, generation, call, number, token, &state, &outcome];
         self.requests.query(sql, params).await.map(drop)
     }
 
@@ -161,7 +166,7 @@ impl Store {
         outcome: Option<&[u8]>,
     ) -> Result<bool, StorageError> {
         let sql = concat!(
-            "UPDATE attempts SET state = $4, outcome = $5
+            "UPDATE attempts SET state = $4, ruling = $4, outcome = $5
              WHERE run = $1 AND call = $2 AND attempt = $3
                AND state IN ('open', 'unknown', 'refused', 'unsent', 'imported')
              RETURNING ",
@@ -169,6 +174,20 @@ impl Store {
         );
         let state: &str = state.into();
         Ok(self.requests.first(sql, &[&run, &call, &number, &state, &outcome]).await?.is_some())
+    }
+
+    /// Whether an operator has given `ruling` to an attempt of the run other than this one.
+    pub async fn was_ruled_elsewhere(
+        &self,
+        run: RunId,
+        call: CallId,
+        number: i32,
+        ruling: AttemptState,
+    ) -> Result<bool, StorageError> {
+        let sql = "SELECT FROM attempts
+                   WHERE run = $1 AND (call, attempt) <> ($2, $3) AND ruling = $4 LIMIT 1";
+        let ruling: &str = ruling.into();
+        Ok(self.requests.first(sql, &[&run, &call, &number, &ruling]).await?.is_some())
     }
 
     /// In order.

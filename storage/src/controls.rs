@@ -1,19 +1,21 @@
-//! What people say to a run: steers, resolutions, and answers to its decisions.
+//! Controls, which are what people say to a run: steers, resolutions, and answers to its decisions.
 
 use jiff::Timestamp;
 use tokio_postgres::Row;
 
 use crate::notice::wake;
-use crate::pool::Params;
+use crate::sql::Params;
 use crate::{DecisionId, RunId, RunKey, StorageError, Store};
 
 /// The most controls that one run takes.
-pub const MAX_CONTROLS: i32 = 1000;
+const MAX_CONTROLS: i32 = 1000;
+/// How often a control tries for the next number, when others keep taking it first.
+const MAX_TRIES: usize = 64;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Posted {
     Accepted,
-    /// The run has ended or is stopping, or the decision was already answered.
+    /// The run has ended or is stopping, the decision was already answered, or the key is taken.
     Refused,
     TooMany,
 }
@@ -48,8 +50,9 @@ macro_rules! is_listening {
     };
 }
 
-/// Appends control `$2` to run `$1` if `$gate`, a table built on `allowed`, has a row. Two that
-/// race collide on their number, so a run's owner never sees a later one before an earlier one.
+/// Appends control `$2` to run `$1` for the row of `$gate`, if it has one. That is a table built on
+/// `allowed`, whose column is the control's idempotency key. Two controls that race collide on
+/// their number, so a run's owner never sees a later one before an earlier one.
 macro_rules! post {
     ($gate:literal) => {
         concat!(
@@ -58,10 +61,11 @@ macro_rules! post {
             ), allowed AS (
                 SELECT FROM runs r, next WHERE r.id = $1 AND next.number <= $3 AND ",
             is_listening!(),
-            "), gate AS (",
+            "), gate (idempotency_key) AS (",
             $gate,
             "), posted AS (
-                INSERT INTO controls SELECT $1, number, $2 FROM next, gate RETURNING ",
+                INSERT INTO controls (run, number, body, idempotency_key)
+                SELECT $1, number, $2, idempotency_key FROM next, gate RETURNING ",
             wake!("run"),
             ") SELECT EXISTS (SELECT FROM posted), number > $3 FROM next"
         )
@@ -84,7 +88,32 @@ macro_rules! select_decisions {
 
 impl Store {
     pub async fn post_control(&self, run: RunId, control: &[u8]) -> Result<Posted, StorageError> {
-        self.post(post!("SELECT FROM allowed"), &[&run, &control, &MAX_CONTROLS]).await
+        self.post(post!("SELECT NULL::text FROM allowed"), &[&run, &control, &MAX_CONTROLS]).await
+    }
+
+    /// The same, unless the run already has a [control with that key](Self::control_with_key).
+    pub async fn post_control_once(
+        &self,
+        run: RunId,
+        control: &[u8],
+        idempotency_key: &str,
+    ) -> Result<Posted, StorageError> {
+        let sql = post!(
+            "SELECT $4::text FROM allowed
+             WHERE NOT EXISTS (SELECT FROM controls WHERE run = $1 AND idempotency_key = $4)"
+        );
+        self.post(sql, &[&run, &control, &MAX_CONTROLS, &idempotency_key]).await
+    }
+
+    /// Still sealed.
+    pub async fn control_with_key(
+        &self,
+        run: RunId,
+        idempotency_key: &str,
+    ) -> Result<Option<Vec<u8>>, StorageError> {
+        let sql = "SELECT body FROM controls WHERE run = $1 AND idempotency_key = $2";
+        let row = self.requests.first(sql, &[&run, &idempotency_key]).await?;
+        Ok(row.map(|row| row.try_get(0)).transpose()?)
     }
 
     /// Settles a decision and tells its run, both or neither.
@@ -98,13 +127,13 @@ impl Store {
         let sql = post!(
             "UPDATE decisions SET answer = $5, answered_by = $6, answered_at = now()
              WHERE id = $4 AND answer IS NULL AND NOT withdrawn AND EXISTS (SELECT FROM allowed)
-             RETURNING id"
+             RETURNING NULL::text"
         );
         self.post(sql, &[&decision.run, &control, &MAX_CONTROLS, &decision.id, &answer, &by]).await
     }
 
     async fn post(&self, sql: &str, params: Params<'_>) -> Result<Posted, StorageError> {
-        for _ in 0..64 {
+        for _ in 0..MAX_TRIES {
             let row = match self.requests.one(sql, params).await {
                 Err(StorageError::Conflict) => continue,
                 row => row?,

@@ -8,6 +8,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use tokio_postgres::Row;
 
+use crate::sql::Params;
 use crate::{Notice, RunId, StorageError, Store};
 
 /// The news of a finished run, which a webhook has not accepted yet.
@@ -70,7 +71,7 @@ impl Store {
         let Delivery { run, webhook, attempts, .. } = delivery;
         let seconds = retry_in.map(|pause| pause.as_secs_f64());
         let notice = Notice::Deliveries.payload();
-        let params: crate::pool::Params = &[run, webhook, attempts, &error, &seconds, &notice];
+        let params: Params = &[run, webhook, attempts, &error, &seconds, &notice];
         self.requests.query(sql, params).await.map(drop)
     }
 

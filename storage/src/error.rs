@@ -1,3 +1,5 @@
+//! What can go wrong with a statement, a stored record, or the opening of a database.
+
 use tokio_postgres::error::SqlState;
 
 use crate::connect::{ConnectError, UrlError, describe};
@@ -23,7 +25,7 @@ impl StorageError {
         matches!(self, Self::Unavailable(_))
     }
 
-    pub(crate) fn timed_out() -> Self {
+    pub fn timed_out() -> Self {
         Self::Unavailable("no answer in time".into())
     }
 }

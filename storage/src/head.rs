@@ -6,8 +6,8 @@ use tokio_postgres::Row;
 
 use crate::stops::stop_in;
 use crate::{
-    Cursors, Generation, Position, RecordError, RunId, RunKey, ServerId, SessionId, Status, Stop,
-    StorageError, Store, Summary,
+    Cursors, Fence, Generation, Position, RecordError, RunId, RunKey, ServerId, SessionId, Status,
+    Stop, StorageError, Store, Summary,
 };
 
 /// A run's checkpoint, still sealed.
@@ -18,6 +18,7 @@ pub struct Head {
     pub generation: Generation,
     /// It was ended without being read, and is not to be driven.
     pub abandoned: bool,
+    /// How many checkpoints the run has committed.
     pub seq: i64,
     pub cursors: Cursors,
     pub lineage: Lineage,
@@ -28,6 +29,13 @@ pub struct Head {
     pub status: Status,
     pub summary: Summary,
     pub inbox: Inbox,
+}
+
+impl Head {
+    /// The fence of `owner`, who has just claimed the run.
+    pub fn fence(&self, owner: ServerId) -> Fence {
+        Fence { run: self.run, owner, generation: self.generation }
+    }
 }
 
 /// Where a run stands on its task. Numbers count the task's runs from 1.

@@ -1,3 +1,5 @@
+//! Identifiers, and the fence that is made of them.
+
 use jiff::Timestamp;
 use postgres_types::{FromSql, ToSql};
 use serde::{Deserialize, Serialize};
@@ -96,22 +98,3 @@ pub struct Fence {
     pub owner: ServerId,
     pub generation: Generation,
 }
-
-/// Stores a fieldless enum as its `strum` name.
-macro_rules! text_column {
-    ($name:ty) => {
-        impl<'a> postgres_types::FromSql<'a> for $name {
-            fn from_sql(
-                kind: &postgres_types::Type,
-                raw: &'a [u8],
-            ) -> Result<Self, Box<dyn std::error::Error + Sync + Send>> {
-                Ok(<&str>::from_sql(kind, raw)?.parse()?)
-            }
-
-            fn accepts(kind: &postgres_types::Type) -> bool {
-                <&str as postgres_types::FromSql>::accepts(kind)
-            }
-        }
-    };
-}
-pub(crate) use text_column;

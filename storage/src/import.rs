@@ -2,12 +2,12 @@
 
 use postgres_types::Json;
 
-use crate::pool::Params;
 use crate::seal::WrappedKey;
+use crate::sql::{Params, signed};
 use crate::{CallId, Checkpoint, Notice, RunId, RunKey, SessionId, StorageError, Store, TaskId};
 
 /// The fingerprint of an imported run's session. No agent has it, so no run continues that session.
-pub const IMPORTED: &str = "imported";
+pub(crate) const IMPORTED: &str = "imported";
 
 /// A session that is not stored yet.
 pub struct NewSession {
@@ -109,12 +109,12 @@ impl Store {
             view.summary.usage.counts.cost_micros,
             cursors.source_seq,
         ]
-        .map(crate::checkpoint::signed);
-        let (parts, bodies) = columns(&checkpoint.added_parts);
-        let (receipts, counts) = columns(&checkpoint.receipts);
+        .map(signed);
+        let (parts, bodies) = unzip(&checkpoint.added_parts);
+        let (receipts, counts) = unzip(&checkpoint.receipts);
         let counts: Vec<_> = counts.into_iter().map(Json).collect();
-        let (decisions, requests) = columns(&checkpoint.decisions);
-        let (calls, tools) = columns(&run.uncertain_calls);
+        let (decisions, requests) = unzip(&checkpoint.decisions);
+        let (calls, tools) = unzip(&run.uncertain_calls);
         let WrappedKey { session: session_id, key_id, bytes } = &session.wrapped;
         #[rustfmt::skip]
         let params: Params = &[
@@ -131,6 +131,6 @@ impl Store {
     }
 }
 
-fn columns<A, B>(rows: &[(A, B)]) -> (Vec<&A>, Vec<&B>) {
+fn unzip<A, B>(rows: &[(A, B)]) -> (Vec<&A>, Vec<&B>) {
     rows.iter().map(|(first, second)| (first, second)).unzip()
 }

@@ -5,18 +5,10 @@
 //! filter has a key of its own, and asks for a range of that key in that key's order, which only one
 //! index can give.
 
-use postgres_types::ToSql;
-
+use crate::sql::{ParamList, bind};
 use crate::{RunFilter, Status, StatusFilter};
 
 const AFTER_EVERY_ID: &str = "'ffffffff-ffff-ffff-ffff-ffffffffffff'::uuid";
-
-type Params<'a> = Vec<&'a (dyn ToSql + Sync)>;
-
-fn bind<'a>(params: &mut Params<'a>, value: &'a (dyn ToSql + Sync)) -> String {
-    params.push(value);
-    format!("${}", params.len())
-}
 
 fn page(condition: &str, order: &str) -> String {
     format!("(SELECT * FROM runs r WHERE {condition} ORDER BY {order} LIMIT $1)")
@@ -24,7 +16,7 @@ fn page(condition: &str, order: &str) -> String {
 
 impl RunFilter {
     /// A subquery for the newest `$1` runs that match.
-    pub(crate) fn newest<'a>(&'a self, params: &mut Params<'a>) -> String {
+    pub(crate) fn newest<'a>(&'a self, params: &mut ParamList<'a>) -> String {
         let names = [("r.company", &self.company), ("r.agent", &self.agent)];
         let finals = match self.status {
             Some(StatusFilter::Is(status)) if status.is_final() => vec![status],

@@ -6,14 +6,13 @@ use futures::{StreamExt, stream};
 use tokio::task::JoinHandle;
 use tokio_postgres::{AsyncMessage, Client};
 
+use crate::ownership::is_unowned;
+use crate::sql::{Params, first_value};
 use crate::{Notice, RELEASE, RecordError, ServerId, StorageError, Store};
 
-/// An admission that lands after its server gave up, or a release that overtakes a close, leaves a
-/// run that nobody is told of. That server's next renewal or rest tells.
-const ANNOUNCE_UNOWNED: &str = "(SELECT pg_notify(current_schema(), '{\"kind\":\"unowned\"}') \
-    FROM heads h WHERE h.owner IS NULL AND NOT h.parked \
-    AND NOT EXISTS (SELECT FROM heads e WHERE e.task = h.task AND e.number < h.number) LIMIT 1)";
-
+/// Made by [`Store::lock`]. A new server calls [`enrol`](Self::enrol) once. Then it calls
+/// [`renew`](Self::renew) for as long as it has work, and [`rest`](Self::rest) when it has none.
+///
 /// A renewal goes over this connection, so its success also shows that the lock is still held.
 pub struct LockSession {
     client: Client,
@@ -82,8 +81,7 @@ impl LockSession {
                        SELECT $1, $2, $3, $4, $5, $6 WHERE NOT EXISTS (SELECT FROM lacking)
                    ) SELECT id FROM lacking LIMIT 1";
         let key = self.server.lock_key();
-        let params: crate::pool::Params =
-            &[&self.server, &key, &RELEASE, &address, &key_ids, &ready];
+        let params: Params = &[&self.server, &key, &RELEASE, &address, &key_ids, &ready];
         match self.client.query_opt(sql, params).await? {
             Some(row) => Err(RecordError::KeyUnavailable(row.try_get(0)?).into()),
             None => Ok(()),
@@ -101,23 +99,32 @@ impl LockSession {
         let lease_ms = lease.as_millis() as u64;
         let notice = Notice::Busy { server: self.server, address: address.into(), lease_ms };
         let (seconds, notice) = (lease.as_secs_f64(), notice.payload());
-        let sql = format!("{sql}, {ANNOUNCE_UNOWNED}");
+        let sql = format!("{sql}, {}", announce_unowned());
         let row = self.client.query_opt(&sql, &[&self.server, &seconds, &notice]).await?;
         Ok(row.map(|row| row.try_get(0)).transpose()?)
     }
 
     /// Says that this server has no work and will stop renewing. Answers as [`Self::renew`] does.
     ///
-    /// Peers do not watch an idle server. So one that owns a run unawares, from a claim whose reply
-    /// was lost, stays busy, and has to ask again.
+    /// Peers do not watch an idle server, so none may own a run. One that owns a run unawares, from
+    /// a claim whose reply was lost, stays busy. One whose claim or admission is still on its way
+    /// to a commit gets an error. Either has to ask again.
     pub async fn rest(&self) -> Result<Option<i64>, StorageError> {
-        let sql = "UPDATE servers SET busy = busy AND owned > 0 \
-                   FROM (SELECT count(*) AS owned FROM heads WHERE owner = $1) runs WHERE id = $1 \
-                   RETURNING owned, CASE WHEN NOT busy THEN pg_notify(current_schema(), $2) END";
-        let notice = Notice::Idle { server: self.server }.payload();
-        let sql = format!("{sql}, {ANNOUNCE_UNOWNED}");
-        let row = self.client.query_opt(&sql, &[&self.server, &notice]).await?;
-        Ok(row.map(|row| row.try_get(0)).transpose()?)
+        let (server, idle) = (self.server, Notice::Idle { server: self.server }.payload());
+        // A claim locks this row `FOR KEY SHARE`, which a plain update would pass by. The runs are
+        // counted in a second statement, which sees every claim from before the lock. Both go in
+        // one message and so one transaction, in which no client can stall.
+        let sql = format!(
+            "SELECT FROM servers WHERE id = '{server}' FOR UPDATE NOWAIT;
+             UPDATE servers SET busy = busy AND owned > 0
+             FROM (SELECT count(*) AS owned FROM heads WHERE owner = '{server}') runs
+             WHERE id = '{server}'
+             RETURNING owned, CASE WHEN NOT busy THEN pg_notify(current_schema(), '{idle}') END, {}",
+            announce_unowned()
+        );
+        let answer = self.client.simple_query(&sql).await?;
+        let owned = first_value(&answer).map(str::parse::<i64>).transpose();
+        owned.map_err(|error| StorageError::Rejected(error.to_string()))
     }
 
     /// Ends when the connection does. Not to be awaited again after that.
@@ -130,4 +137,17 @@ impl Drop for LockSession {
     fn drop(&mut self) {
         self.driver.abort();
     }
+}
+
+/// An expression that sends [`Notice::Unowned`] if it is due. An admission that lands after its
+/// server gave up, or a release that overtakes a close, leaves a run that nobody is told of.
+///
+/// A dead owner's runs were announced with its death. Leaving them out spares a look at `servers`
+/// for each run that has an owner.
+fn announce_unowned() -> String {
+    format!(
+        "(SELECT pg_notify(current_schema(), '{}') FROM heads h WHERE h.owner IS NULL AND {} LIMIT 1)",
+        Notice::Unowned.payload(),
+        is_unowned!()
+    )
 }

@@ -3,6 +3,7 @@
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::sql::Params;
 use crate::{RunId, RunKey, Slot, StorageError, Store};
 
 const PAGE_ROWS: i64 = 256;
@@ -64,7 +65,7 @@ impl Store {
             let end = Position { marks: row.try_get(0)?, text: row.try_get(1)? };
             Ok(key.open(Slot::Log(end), row.try_get(2)?)?)
         };
-        let params: crate::pool::Params = &[&run, &from.marks, &from.text, &PAGE_ROWS, &bytes];
+        let params: Params = &[&run, &from.marks, &from.text, &PAGE_ROWS, &bytes];
         self.requests.map(sql, params, read).await
     }
 }

@@ -1,3 +1,5 @@
+//! The notices that servers send each other through Postgres.
+
 use serde::{Deserialize, Serialize};
 
 use crate::{RunId, ServerId, StorageError, Store, TokenId};

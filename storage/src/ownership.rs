@@ -11,10 +11,11 @@ macro_rules! is_unowned {
          AND NOT EXISTS (SELECT FROM heads e WHERE e.task = h.task AND e.number < h.number)"
     };
 }
+pub(crate) use is_unowned;
 
 /// Claims for `$1` the heads that `$pick` selects. The generation is compared again under the row
-/// lock, so two claimers cannot both win, and the claimer's own row is locked so that nobody marks
-/// it dead meanwhile.
+/// lock, so two claimers cannot both win, and the claimer's own row is locked so that it is neither
+/// marked dead nor turns idle meanwhile.
 macro_rules! claim {
     ($($pick:expr),+) => {
         concat!(
@@ -77,7 +78,8 @@ impl Store {
         self.liveness.query(sql, &[&me, &Notice::Unowned.payload()]).await.map(drop)
     }
 
-    /// Holds a run whose checkpoint cannot be used, and leaves that checkpoint as it is.
+    /// Holds a run whose checkpoint cannot be used, and leaves that checkpoint as it is. Nobody
+    /// claims a parked run.
     pub async fn park(&self, fence: Fence, hold: &Hold) -> Result<(), StorageError> {
         let sql = "WITH head AS (
                        UPDATE heads SET parked = true, owner = NULL

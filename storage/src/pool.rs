@@ -10,13 +10,12 @@ use tokio::runtime::Handle;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout, timeout_at};
 use tokio_postgres::Row;
-use tokio_postgres::types::ToSql;
 
 use crate::connect::Target;
+use crate::sql::Params;
 use crate::{OpenError, ServerId, StorageError};
 
-pub(crate) type Params<'a> = &'a [&'a (dyn ToSql + Sync)];
-
+/// A connection that has not been used for this long is closed.
 const IDLE_LIMIT: Duration = Duration::from_secs(30);
 
 /// How every connection of one store is opened.

@@ -4,9 +4,10 @@ use postgres_types::Json;
 use serde::Deserialize;
 use tokio_postgres::Row;
 
+use crate::import::IMPORTED;
+use crate::seal::WrappedKey;
 use crate::{
-    Candidate, IMPORTED, Lineage, RecordError, RunId, RunKey, Status, StorageError, Store, Summary,
-    TaskId,
+    Candidate, Lineage, RecordError, RunId, RunKey, Status, StorageError, Store, Summary, TaskId,
 };
 
 /// The most sealed state that one page reads, besides its last run's.
@@ -14,7 +15,7 @@ const PAGE_BYTES: i64 = 8 * 1024 * 1024;
 
 /// A run that still needs a controller, without its parts' bodies.
 #[derive(Debug)]
-pub struct Header {
+pub struct ActiveRun {
     pub run: RunId,
     pub seq: i64,
     pub key: Result<RunKey, RecordError>,
@@ -30,7 +31,7 @@ pub struct Header {
 
 /// A task with a session and no run under way.
 #[derive(Debug)]
-pub struct Retained {
+pub struct RetainedSession {
     /// As its next run would have it.
     pub lineage: Lineage,
     pub key: Result<(), RecordError>,
@@ -43,11 +44,11 @@ struct CandidateRow(RunId, i32, bool, Option<String>);
 
 impl Store {
     /// Up to `limit` heads in the order of their ids, and the last of them if there are more.
-    pub async fn headers(
+    pub async fn active_runs(
         &self,
         after: Option<RunId>,
         limit: i64,
-    ) -> Result<(Vec<Header>, Option<RunId>), StorageError> {
+    ) -> Result<(Vec<ActiveRun>, Option<RunId>), StorageError> {
         let sql =
             "SELECT h.run, h.fits, h.seq, h.parked, CASE WHEN h.fits THEN h.state END AS state,
                        r.company, r.session, r.status, r.summary, s.key_id, s.wrapped_key,
@@ -64,13 +65,13 @@ impl Store {
                        ORDER BY run LIMIT $2 + 1
                    ) h JOIN runs r ON r.id = h.run JOIN sessions s ON s.id = r.session
                    ORDER BY h.run";
-        let mut headers: Vec<Header> = Vec::new();
+        let mut runs: Vec<ActiveRun> = Vec::new();
         for row in self.requests.query(sql, &[&after, &limit, &PAGE_BYTES]).await? {
             if !row.try_get::<_, bool>("fits")? {
-                let last = headers.last().map(|header| header.run);
-                return Ok((headers, last));
+                let last = runs.last().map(|active| active.run);
+                return Ok((runs, last));
             }
-            headers.push(Header {
+            runs.push(ActiveRun {
                 run: row.try_get("run")?,
                 seq: row.try_get("seq")?,
                 key: self.keyring.run_key_in(&row)?,
@@ -83,17 +84,17 @@ impl Store {
                 open_attempts: row.try_get("open_attempts")?,
             });
         }
-        Ok((headers, None))
+        Ok((runs, None))
     }
 
     /// Looks at `limit` tasks, and gives the last of them if there are more. `window` is how far
     /// back a run looks for its source.
-    pub async fn retained(
+    pub async fn retained_sessions(
         &self,
         after: Option<TaskId>,
         limit: i64,
         window: i64,
-    ) -> Result<(Vec<Retained>, Option<TaskId>), StorageError> {
+    ) -> Result<(Vec<RetainedSession>, Option<TaskId>), StorageError> {
         let sql = "SELECT t.id AS task, t.company, t.runs, s.id AS session, s.first_run,
                        s.history_from, s.key_id, s.wrapped_key, (
                            SELECT coalesce(jsonb_agg(
@@ -120,7 +121,7 @@ impl Store {
         Ok((retained.collect::<Result<_, _>>()?, next))
     }
 
-    fn retained_in(&self, row: &Row) -> Result<Option<Retained>, StorageError> {
+    fn retained_in(&self, row: &Row) -> Result<Option<RetainedSession>, StorageError> {
         let Some(session) = row.try_get("session")? else { return Ok(None) };
         let Json(candidates): Json<Vec<_>> = row.try_get("candidates")?;
         let candidate = |CandidateRow(run, number, progressed, envelope)| Candidate {
@@ -129,8 +130,8 @@ impl Store {
             progressed,
             envelope,
         };
-        let wrapped = crate::seal::WrappedKey::from_row(row)?;
-        Ok(Some(Retained {
+        let wrapped = WrappedKey::from_row(row)?;
+        Ok(Some(RetainedSession {
             lineage: Lineage {
                 session,
                 number: row.try_get::<_, i32>("runs")? + 1,

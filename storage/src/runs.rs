@@ -1,12 +1,14 @@
 //! Runs as readers see them.
 
 use jiff::Timestamp;
-use postgres_types::{Json, ToSql};
+use postgres_types::Json;
 use tokio_postgres::Row;
 
+use crate::filter::STATUS;
+use crate::sql::ParamList;
 use crate::stops::stop_in;
 use crate::{
-    Counts, Generation, Hold, RecordError, RunId, RunKey, ServerId, SessionId, Status,
+    Counts, Generation, Hold, RecordError, RunFilter, RunId, RunKey, ServerId, SessionId, Status,
     StorageError, Store, Summary,
 };
 
@@ -53,75 +55,6 @@ pub struct Owner {
     pub silent: bool,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum StatusFilter {
-    Is(Status),
-    Unfinished,
-}
-
-/// Selects the runs that match everything given.
-#[derive(Debug, Clone, Default)]
-pub struct RunFilter {
-    pub id: Option<RunId>,
-    pub company: Option<String>,
-    pub agent: Option<String>,
-    pub task: Option<String>,
-    pub status: Option<StatusFilter>,
-    /// Only runs admitted before this one.
-    pub before: Option<RunId>,
-}
-
-const STATUS: &str =
-    "CASE WHEN r.finished_at IS NULL AND EXISTS (SELECT FROM stops WHERE run = r.id)
-                      THEN 'stopping' ELSE r.status END";
-
-impl RunFilter {
-    pub fn one(id: RunId, company: Option<&str>) -> Self {
-        Self { id: Some(id), company: company.map(str::to_owned), ..Self::default() }
-    }
-
-    /// A condition on `runs r`. Each combination gets a statement, and so a plan, of its own.
-    pub(crate) fn condition<'a>(&'a self, params: &mut Vec<&'a (dyn ToSql + Sync)>) -> String {
-        let mut condition = self.condition_but_task(params);
-        if let Some(task) = &self.task {
-            params.push(task);
-            condition += &format!(" AND r.task_name = ${}", params.len());
-        }
-        condition
-    }
-
-    pub(crate) fn condition_but_task<'a>(
-        &'a self,
-        params: &mut Vec<&'a (dyn ToSql + Sync)>,
-    ) -> String {
-        fn given(value: &Option<impl ToSql + Sync>) -> Option<&(dyn ToSql + Sync)> {
-            value.as_ref().map(|value| value as _)
-        }
-        let mut condition = match self.status {
-            None => "true".to_owned(),
-            Some(StatusFilter::Unfinished) => "r.finished_at IS NULL".to_owned(),
-            Some(StatusFilter::Is(status)) if status.is_final() => {
-                format!("r.finished_at IS NOT NULL AND r.status = '{}'", status.as_str())
-            }
-            Some(StatusFilter::Is(status)) => {
-                format!("r.finished_at IS NULL AND {STATUS} = '{}'", status.as_str())
-            }
-        };
-        for (test, value) in [
-            ("r.id =", given(&self.id)),
-            ("r.company =", given(&self.company)),
-            ("r.agent =", given(&self.agent)),
-            ("r.id <", given(&self.before)),
-        ] {
-            if let Some(value) = value {
-                params.push(value);
-                condition += &format!(" AND {test} ${}", params.len());
-            }
-        }
-        condition
-    }
-}
-
 #[derive(Debug, Clone)]
 pub struct UsageReceipt {
     pub number: i64,
@@ -136,7 +69,7 @@ impl Store {
         filter: &RunFilter,
         limit: i64,
     ) -> Result<Vec<RunRecord>, StorageError> {
-        let mut params: Vec<&(dyn ToSql + Sync)> = vec![&limit];
+        let mut params: ParamList = vec![&limit];
         let newest = filter.newest(&mut params);
         let sql = format!(
             "SELECT r.id AS run, r.company, r.task_name, r.agent, r.session, {STATUS} AS status,
@@ -184,7 +117,11 @@ impl Store {
     }
 
     fn run_in(&self, row: &Row) -> Result<RunRecord, StorageError> {
+        let key = self.keyring.run_key_in(row)?;
         let mut summary: Summary = row.try_get::<_, Json<_>>("summary")?.0;
+        if let Ok(key) = &key {
+            summary = summary.opened(key);
+        }
         if let Some(requested) = stop_in(row)? {
             let force = requested.force;
             summary.stop.get_or_insert(requested).force |= force;
@@ -216,7 +153,7 @@ impl Store {
             parked: row.try_get("parked")?,
             paused: row.try_get("paused")?,
             behind,
-            key: self.keyring.run_key_in(row)?,
+            key,
             request: row.try_get("request")?,
             outcome: row.try_get("outcome")?,
             created_at: row.try_get("created_at")?,

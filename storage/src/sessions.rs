@@ -32,6 +32,7 @@ macro_rules! earlier_runs {
 }
 
 impl Store {
+    /// The runs that `run` could continue from, newest first.
     pub async fn candidates(
         &self,
         run: RunId,

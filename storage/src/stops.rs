@@ -1,8 +1,8 @@
 //! Stop requests. Each is a row, so no takeover can lose one.
 
-use postgres_types::ToSql;
 use tokio_postgres::Row;
 
+use crate::sql::ParamList;
 use crate::{Notice, RunFilter, Stop, StorageError, Store};
 
 #[derive(Debug, Clone)]
@@ -22,7 +22,7 @@ impl Store {
     ) -> Result<usize, StorageError> {
         let notice = filter.id.map_or(Notice::WakeAll, |run| Notice::Wake { run }).payload();
         let unowned = Notice::Unowned.payload();
-        let mut params: Vec<&(dyn ToSql + Sync)> =
+        let mut params: ParamList =
             vec![&request.force, &request.by, &request.reason, &notice, &unowned];
         let condition = filter.condition(&mut params);
         // A queued run that was never claimed has done nothing, so it is stopped here and now.

@@ -1,3 +1,5 @@
+//! Opening the database, and the pools that its statements share.
+
 use std::ops::Deref;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -11,6 +13,13 @@ use crate::{Keyring, OpenError, migrate};
 const REQUEST_CONNECTIONS: usize = 10;
 /// A company's closes wait for each other at its totals, so a thousand at once would fill the pool.
 const CLOSES_AT_ONCE: usize = 3;
+
+// How long a statement may take in each pool, with its wait for a connection.
+const CHECKPOINT_DEADLINE: Duration = Duration::from_secs(15);
+const LIVENESS_DEADLINE: Duration = Duration::from_secs(10);
+const REQUEST_DEADLINE: Duration = Duration::from_secs(4);
+
+const IDLE_CHECK_INTERVAL: Duration = Duration::from_secs(5);
 
 #[derive(Debug, Clone)]
 pub struct StoreOptions {
@@ -55,11 +64,11 @@ impl Store {
         dialer.target.check_session_mode(&server.application_name()).await?;
         migrate::prepare(&dialer, &keyring).await?;
 
-        let pool = |size, seconds| Pool::new(dialer.clone(), size, Duration::from_secs(seconds));
+        let pool = |size, deadline| Pool::new(dialer.clone(), size, deadline);
         let shared = Arc::new(Shared {
-            checkpoints: pool(options.checkpoint_connections, 15),
-            liveness: pool(1, 10),
-            requests: pool(REQUEST_CONNECTIONS, 4),
+            checkpoints: pool(options.checkpoint_connections, CHECKPOINT_DEADLINE),
+            liveness: pool(1, LIVENESS_DEADLINE),
+            requests: pool(REQUEST_CONNECTIONS, REQUEST_DEADLINE),
             closes: Semaphore::new(CLOSES_AT_ONCE),
             dialer,
             keyring,
@@ -84,6 +93,6 @@ async fn release_idle(store: Weak<Shared>) {
             pool.release_idle();
         }
         drop(store);
-        tokio::time::sleep(Duration::from_secs(5)).await;
+        tokio::time::sleep(IDLE_CHECK_INTERVAL).await;
     }
 }

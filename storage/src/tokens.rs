@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use tokio_postgres::Row;
 
-use crate::ids::text_column;
+use crate::sql::text_column;
 use crate::{Notice, StorageError, Store, TokenId};
 
 const PREFIX: &str = "hold_";
@@ -43,7 +43,7 @@ pub struct TokenRecord {
     pub revoked_at: Option<Timestamp>,
 }
 
-macro_rules! columns {
+macro_rules! token_columns {
     () => {
         "id, company, access, name, created_at, revoked_at"
     };
@@ -61,7 +61,7 @@ impl Store {
         let sql = concat!(
             "INSERT INTO tokens (id, hash, company, access, name) VALUES ($1, $2, $3, $4, $5)
              RETURNING ",
-            columns!()
+            token_columns!()
         );
         let (id, access): (_, &str) = (TokenId::generate(), access.into());
         let row = self.requests.one(sql, &[&id, &hash(&text), &company, &access, &name]).await?;
@@ -73,8 +73,11 @@ impl Store {
         if !text.starts_with(PREFIX) {
             return Ok(None);
         }
-        let sql =
-            concat!("SELECT ", columns!(), " FROM tokens WHERE hash = $1 AND revoked_at IS NULL");
+        let sql = concat!(
+            "SELECT ",
+            token_columns!(),
+            " FROM tokens WHERE hash = $1 AND revoked_at IS NULL"
+        );
         Ok(self.requests.map(sql, &[&hash(text)], token_in).await?.pop())
     }
 
@@ -83,8 +86,8 @@ impl Store {
         Ok(self.requests.first(sql, &[&token]).await?.is_some())
     }
 
-    /// Text that only a server can read or make, and that every server can: each has the wrapping
-    /// key. [`Keyring::open_pass`](crate::Keyring::open_pass) reads it.
+    /// Makes a pass: text that only a server can read or make. Every server can, since each has the
+    /// wrapping key. [`Keyring::open_pass`](crate::Keyring::open_pass) reads it.
     pub async fn seal_pass(
         &self,
         purpose: &str,
@@ -102,7 +105,7 @@ impl Store {
     ) -> Result<Vec<TokenRecord>, StorageError> {
         let sql = concat!(
             "SELECT ",
-            columns!(),
+            token_columns!(),
             " FROM tokens WHERE ($1::text IS NULL OR company = $1) AND ($2::uuid IS NULL OR id > $2)
              ORDER BY id LIMIT $3"
         );

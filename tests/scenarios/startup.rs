@@ -30,6 +30,33 @@ async fn five_servers_start_at_once_on_an_empty_database() {
 }
 
 #[tokio::test]
+async fn a_connection_that_breaks_at_any_step_of_start_up_is_made_again() {
+    let world = World::new().await;
+    let link = world.database.link();
+    let break_at = |step: &'static str| {
+        let begins = move |bytes: &[u8]| bytes.windows(step.len()).any(|it| it == step.as_bytes());
+        link.relay.stall_at(move |bytes| begins(bytes).then_some(0));
+    };
+    let steps = ["CREATE SCHEMA", "FROM sweep", "pg_try_advisory_lock", "INSERT INTO servers"];
+    break_at(steps[0]);
+    let server = world.spawn(|serve| _ = serve.env("HOLDOVER_DATABASE_URL", &link.url));
+
+    for (index, step) in steps.iter().enumerate() {
+        until(step, async || {
+            assert!(server.process.is_alive(), "the server exited: {}", server.log());
+            link.relay.is_stalled()
+        })
+        .await;
+        steps.get(index + 1).inspect(|next| break_at(next));
+        link.relay.cut();
+        link.relay.resume();
+    }
+
+    server.ready().await;
+    assert!(server.log().matches("waiting for the database").count() >= steps.len());
+}
+
+#[tokio::test]
 async fn a_newer_additive_schema_is_served() {
     let world = World::new().await;
     let first = world.serve().await;

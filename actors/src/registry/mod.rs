@@ -23,7 +23,7 @@ use crate::peer;
 use crate::run::machine::Input;
 use crate::run::{Exit, Feeding};
 
-/// A run whose actor fails this often within [`FAILURE_WINDOW`] of each other is held.
+/// A run is held after this many failures of its actor, each within [`FAILURE_WINDOW`] of the last.
 const MAX_FAILURES: u32 = 3;
 const FAILURE_WINDOW: Duration = Duration::from_secs(60);
 
@@ -40,8 +40,9 @@ pub(crate) enum Event {
     /// Read these runs' inboxes.
     Wake(Vec<RunId>),
     EnforceBudget(String),
-    /// The database may have runs under this server that no actor drives.
+    /// Look for runs that the database has under this server, and that no actor drives.
     Audit,
+    /// Look for dead peers and unowned runs.
     Reconcile,
     /// A sign besides its free lock that a peer is dead: its Runner is here, or its address is not
     /// its own any more.
@@ -54,11 +55,17 @@ struct Watched {
     deadline: SpawnHandle,
 }
 
+/// Of one run's actor.
+struct Failures {
+    count: u32,
+    last: Instant,
+}
+
 pub(crate) struct Registry {
     boot: Arc<Boot>,
     peers: HashMap<ServerId, Watched>,
     reconciler: Reconciler,
-    failures: HashMap<RunId, (u32, Instant)>,
+    failures: HashMap<RunId, Failures>,
     wakes: Batch<RunId>,
     budgets: Batch<String>,
     announcements: Batch<()>,
@@ -172,14 +179,14 @@ impl Registry {
 
     /// The audit finds the run without an actor, and loads it again under a new generation.
     fn rebuild(&mut self, run: RunId, ctx: &mut Context<Self>) {
-        self.failures.retain(|_, (_, last)| last.elapsed() < FAILURE_WINDOW);
-        let count = self.failures.get(&run).map_or(1, |(count, _)| count + 1);
-        self.failures.insert(run, (count, Instant::now()));
+        self.failures.retain(|_, failures| failures.last.elapsed() < FAILURE_WINDOW);
+        let count = self.failures.get(&run).map_or(1, |failures| failures.count + 1);
+        self.failures.insert(run, Failures { count, last: Instant::now() });
         self.audit(ctx);
     }
 
     fn failing_runs(&self) -> HashSet<RunId> {
-        let failing = self.failures.iter().filter(|(_, (count, _))| *count >= MAX_FAILURES);
+        let failing = self.failures.iter().filter(|(_, failures)| failures.count >= MAX_FAILURES);
         failing.map(|(run, _)| *run).collect()
     }
 }
@@ -207,7 +214,7 @@ impl Handler<Event> for Registry {
                 self.wake_all(ctx);
                 self.reconcile(ctx);
             }
-            Event::Lease(LeaseEvent::Owns(count)) if count > self.boot.runs.len() as i64 => {
+            Event::Lease(LeaseEvent::Owns(count)) if count > self.boot.count_in_hand() as i64 => {
                 self.audit(ctx);
             }
             Event::Lease(LeaseEvent::Owns(_)) => {}

@@ -50,6 +50,7 @@ impl Registry {
         self.flush(|registry| &mut registry.announcements, announce, ctx);
     }
 
+    /// Starts `work` on all that waits in the batch, unless that has a statement in flight.
     fn flush<T: Eq + Hash + 'static, F: Future<Output = Result<(), StorageError>> + 'static>(
         &mut self,
         pick: fn(&mut Self) -> &mut Batch<T>,

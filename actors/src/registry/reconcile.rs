@@ -19,9 +19,11 @@ const FIRST_BACKOFF: Backoff = Backoff::millis(10, 1000);
 
 #[derive(Default)]
 pub(super) struct Reconciler {
+    /// See [`Event::Suspect`](super::Event::Suspect).
     pub suspects: HashSet<ServerId>,
     /// Runs are unowned, and this server was too full to take them.
     pub wants_room: bool,
+    /// The next pass is also to look for this server's own runs that have no actor.
     audit: bool,
     running: bool,
     /// Something happened during the pass that is running.
@@ -39,10 +41,11 @@ impl Reconciler {
     }
 }
 
+/// One look at the database, and what follows from it.
 struct Pass {
     boot: Arc<Boot>,
     suspects: HashSet<ServerId>,
-    /// With the runs that keep failing.
+    /// If this pass audits, the runs whose actors keep failing.
     audit: Option<HashSet<RunId>>,
     unowned_since: Option<Instant>,
 }
@@ -149,7 +152,7 @@ impl Pass {
         let Some(connected_at) = self.boot.lease.connected_at() else {
             return Err(StorageError::Unavailable("the lock connection is down".into()));
         };
-        self.bury_the_dead(connected_at, &mut findings).await?;
+        self.mark_dead_peers(connected_at, &mut findings).await?;
         if let Some(failing) = &self.audit {
             self.recover_own(failing).await?;
         }
@@ -159,7 +162,7 @@ impl Pass {
         Ok(findings)
     }
 
-    async fn bury_the_dead(
+    async fn mark_dead_peers(
         &self,
         connected_at: Instant,
         found: &mut Findings,
@@ -190,7 +193,7 @@ impl Pass {
         if boot.node.is_draining() {
             return store.release_all(boot.id).await;
         }
-        let driven: Vec<_> = boot.runs.iter().map(|run| *run.key()).collect();
+        let driven = boot.runs_in_hand();
         let failing: Vec<_> = failing.iter().copied().filter(|run| !driven.contains(run)).collect();
         if !failing.is_empty() {
             for head in store.load(boot.id, &failing).await? {

@@ -1,8 +1,13 @@
 //! Connections to Postgres from a URL, read as libpq reads it.
+//!
+//! tokio-postgres has a parser of its own, but it refuses much of what providers print:
+//! `sslrootcert`, the `verify-*` modes, and any parameter that is meant for another driver.
 
 mod error;
 mod keys;
 mod pooler;
+#[cfg(test)]
+mod tests;
 mod tls;
 mod uri;
 mod verify;

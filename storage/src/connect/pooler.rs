@@ -6,10 +6,11 @@ use std::time::Duration;
 use futures::StreamExt;
 use tokio::sync::watch;
 use tokio::time::timeout;
-use tokio_postgres::{AsyncMessage, Client, SimpleQueryMessage};
+use tokio_postgres::{AsyncMessage, Client};
 use uuid::Uuid;
 
 use super::{ConnectError, Target};
+use crate::sql::first_value;
 
 /// How long the listener stays idle. Running out proves nothing by itself.
 const IDLE: Duration = Duration::from_secs(1);
@@ -93,11 +94,7 @@ impl Probe {
     async fn run(&self, statement: &str) -> Result<String, ConnectError> {
         let query = format!("SELECT pg_backend_pid(); {statement}");
         let answer = self.client.simple_query(&query).await.map_err(ConnectError::Probe)?;
-        let pid = answer.iter().find_map(|message| match message {
-            SimpleQueryMessage::Row(row) => row.try_get(0).ok().flatten(),
-            _ => None,
-        });
-        Ok(pid.unwrap_or_default().to_owned())
+        Ok(first_value(&answer).unwrap_or_default().to_owned())
     }
 
     /// Whether a notification that has been committed reaches this client.

@@ -1,3 +1,5 @@
+//! Why the development Postgres did not start or stop.
+
 use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;

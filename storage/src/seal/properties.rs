@@ -1,10 +1,14 @@
 //! What holds of any sealed record.
 
+use holdover_config::MasterKey;
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::Index;
+use ring::aead::NONCE_LEN;
 
+use super::cipher::{HEADER_LEN, MAGIC};
 use super::*;
+use crate::SessionId;
 
 fn text() -> impl Strategy<Value = String> {
     vec(any::<char>(), 0..64).prop_map(String::from_iter)

@@ -2,7 +2,7 @@
 
 use postgres_types::{Json, ToSql};
 
-use crate::checkpoint::{Column, columns};
+use crate::sql::{Column, columns};
 use crate::{
     Position, RunId, RunKey, SessionId, Status, StorageError, Store, StoredSnapshot, Summary,
     TaskId,

@@ -1,3 +1,5 @@
+//! Reaching Postgres by URL, and telling a refusal from an outage.
+
 use holdover_storage::connect::{ConnectError, describe};
 use holdover_storage::dev::Shutdown;
 use tokio::net::TcpListener;

@@ -1,3 +1,5 @@
+//! The development Postgres: its directory, its users and its end.
+
 use std::fs;
 use std::os::unix::fs::{MetadataExt, chown};
 use std::path::Path;

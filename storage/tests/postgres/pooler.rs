@@ -1,3 +1,5 @@
+//! The check for a pooler in transaction mode, against a real PgBouncer.
+
 use std::os::unix::fs::chown;
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;

@@ -1,3 +1,5 @@
+//! A Postgres for each test, and ways to reach it.
+
 use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;

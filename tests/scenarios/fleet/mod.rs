@@ -80,7 +80,10 @@ impl Api {
 
     /// Waits for a hold, which must say what happened and name the command that clears it.
     async fn held(&self, run: &Run, code: &str) -> Run {
-        let run = self.reaches(run, "held").await;
+        // While its owner is late with a renewal, that is what a run says it waits on.
+        let is_attended = |run: &Run| run["waiting_on"]["kind"] != "owner";
+        let attended = async || Some(self.reaches(run, "held").await).filter(is_attended);
+        let run = eventually("its owner to renew", attended).await;
         let (hold, waiting) = (&run["hold"], &run["waiting_on"]);
         assert_eq!(hold["code"], code, "{hold}");
         assert!(hold["message"].as_str().unwrap().ends_with('.'), "{hold}");

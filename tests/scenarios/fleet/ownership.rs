@@ -202,6 +202,38 @@ async fn ready_peers_share_a_dead_servers_runs_as_far_as_they_have_room() {
     load.verify(&world, drained).await;
 }
 
+/// Each renewal counts the server's runs, and must not take this one for a run that it has lost.
+#[tokio::test]
+async fn an_abandoned_run_is_closed_though_its_environment_is_slower_than_a_renewal() {
+    let world = World::new().await;
+    let silent_host = std::net::TcpListener::bind(world.address()).unwrap();
+    world.configure(SHORT_LEASE);
+    world.configure(&format!(
+        "agents.agent.environment = 'far'
+         environments.far = {{ kind = 'host', url = 'http://{}', token = 'any', state_dir = '/far' }}",
+        silent_host.local_addr().unwrap()
+    ));
+    let (server, database) = (world.serve().await, &world.database);
+    server.post("/v1/admin/pauses", json!({ "agent": AGENT })).await.expect(204);
+    let run = server.start("finish").await;
+    server.post("/v1/admin/drain", json!({})).await.expect(200);
+    database.session().await.batch_execute("UPDATE heads SET state = 'damaged'").await.unwrap();
+    server.delete("/v1/admin/drain").await.expect(200);
+    server.clear(&server.held(&run, "record_corrupt").await, json!({ "action": "fail" })).await;
+    until("it to be claimed", async || !database.head(&run).await["owner"].is_null()).await;
+    let claimed = database.head(&run).await;
+
+    let renewed = async || database.rows("SELECT renewed_at FROM servers").await;
+    for _ in 0..2 {
+        let before = renewed().await;
+        until("a renewal", async || renewed().await != before).await;
+    }
+
+    assert_eq!(database.head(&run).await, claimed);
+    drop(silent_host);
+    until("the run to close", async || database.head(&run).await.is_null()).await;
+}
+
 async fn a_run_follows_its_runner_from_one_live_server_to_another(world: World) {
     world.configure(ENDLESS_LEASE);
     let (admitting, dialled) = (serve_aside(&world).await, world.serve().await);

@@ -1,101 +1,12 @@
-//! The fenced statement: many runs' checkpoints in one round trip and one commit.
+//! The fenced statement that writes a batch of checkpoints.
 
-use postgres_types::{Json, ToSql};
+use postgres_types::Json;
 
-use crate::{
-    Counts, DecisionId, Fence, Generation, Position, RunId, ServerId, Status, StorageError, Store,
-    Summary,
-};
+use super::Checkpoint;
+use crate::sql::{Column, columns, signed};
+use crate::{RunId, ServerId};
 
-/// Everything that one run commits at once. Content arrives sealed.
-#[derive(Debug, Clone)]
-pub struct Checkpoint {
-    pub fence: Fence,
-    /// One more than the head's.
-    pub seq: i64,
-    pub cursors: Cursors,
-    /// `None` leaves the stored state as it is.
-    pub state: Option<Vec<u8>>,
-    pub added_parts: Vec<(i32, Vec<u8>)>,
-    pub removed_parts: Vec<i32>,
-    /// The entries that bring the run log to `cursors.log`.
-    pub log: Option<Vec<u8>>,
-    pub snapshot: Option<StoredSnapshot>,
-    pub view: Option<Box<View>>,
-    pub receipts: Vec<(i64, Counts)>,
-    pub decisions: Vec<(DecisionId, Vec<u8>)>,
-    /// Stored decisions that nobody waits for any more.
-    pub withdrawn: Vec<DecisionId>,
-    /// Gives the run up in the same statement.
-    pub release: bool,
-}
-
-/// How far a run has read and written.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Cursors {
-    /// The Runner's last event that the checkpoint covers.
-    pub source_seq: u64,
-    pub log: Position,
-    pub controls_seen: i32,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct StoredSnapshot {
-    /// Clear JSON of at most 4 KiB.
-    pub envelope: String,
-    pub body: Vec<u8>,
-}
-
-/// What readers see of the run.
-#[derive(Debug, Clone)]
-pub struct View {
-    pub status: Status,
-    pub summary: Summary,
-    pub outcome: Option<Vec<u8>>,
-}
-
-impl Checkpoint {
-    /// Roughly what it adds to a statement.
-    pub fn size(&self) -> usize {
-        let whole = [&self.state, &self.log].into_iter().flatten();
-        let parts = self.added_parts.iter().map(|(_, body)| body);
-        let decisions = self.decisions.iter().map(|(_, body)| body);
-        let snapshot = self.snapshot.iter().map(|snapshot| &snapshot.body);
-        let outcome = self.view.iter().flat_map(|view| &view.outcome);
-        whole.chain(parts).chain(decisions).chain(snapshot).chain(outcome).map(Vec::len).sum()
-    }
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Verdict {
-    Committed,
-    /// Someone held the head's lock. Nothing was written; send it again.
-    Busy,
-    /// The run is no longer this owner's.
-    Fenced,
-}
-
-pub(crate) type Column<'a> = Box<dyn ToSql + Send + Sync + 'a>;
-
-/// Turns rows into one array parameter for each expression.
-macro_rules! columns {
-    ($rows:expr, |$row:pat_param| $($value:expr),+ $(,)?) => {{
-        let rows: Vec<_> = $rows.collect();
-        [$(Box::new(
-            rows.iter().map(|row| {
-                #[allow(unused_variables)]
-                let $row = *row;
-                $value
-            }).collect::<Vec<_>>()
-        ) as Column),+]
-    }};
-}
-pub(crate) use columns;
-
-pub(crate) fn signed(count: u64) -> i64 {
-    count.try_into().unwrap_or(i64::MAX)
-}
-
+/// The `items` of every checkpoint, each with its run.
 fn with_run<'a, I: IntoIterator>(
     batch: &'a [&'a Checkpoint],
     items: impl Fn(&'a Checkpoint) -> I,
@@ -108,9 +19,9 @@ fn with_run<'a, I: IntoIterator>(
 ///
 /// Joins say `= ANY (ARRAY[..])`, which only an index lookup can serve. With `=`, a plan that was
 /// made while the table was small reads all of it for each batch, however it has grown since.
-struct Statement<'a> {
-    sql: String,
-    params: Vec<Column<'a>>,
+pub(super) struct Statement<'a> {
+    pub sql: String,
+    pub params: Vec<Column<'a>>,
 }
 
 impl<'a> Statement<'a> {
@@ -170,7 +81,8 @@ impl<'a> Statement<'a> {
     }
 }
 
-fn statement<'a>(owner: ServerId, batch: &'a [&'a Checkpoint]) -> Statement<'a> {
+/// The statement gives a row for each run that passed the fence.
+pub(super) fn for_batch<'a>(owner: ServerId, batch: &'a [&'a Checkpoint]) -> Statement<'a> {
     let mut statement = Statement::fenced(owner, batch);
     macro_rules! write_if_any {
         ($items:expr, $write:literal, $columns:literal, $($values:tt)+) => {
@@ -256,43 +168,4 @@ fn statement<'a>(owner: ServerId, batch: &'a [&'a Checkpoint]) -> Statement<'a> 
     );
     statement.sql += " SELECT run FROM locked";
     statement
-}
-
-impl Store {
-    /// Commits a batch with at most one entry for each run, and gives a verdict on each. After an
-    /// error the same entries can safely be sent again.
-    pub async fn commit(
-        &self,
-        owner: ServerId,
-        batch: &[&Checkpoint],
-    ) -> Result<Vec<Verdict>, StorageError> {
-        let Statement { sql, params: columns } = statement(owner, batch);
-        let params: Vec<&(dyn ToSql + Sync)> =
-            columns.iter().map(|column| &**column as _).collect();
-        let written: Vec<RunId> =
-            self.checkpoints.map(&sql, &params, |row| Ok(row.try_get(0)?)).await?;
-        if written.len() == batch.len() {
-            return Ok(vec![Verdict::Committed; batch.len()]);
-        }
-
-        // The others were busy, fenced, or committed by an earlier try whose reply was lost.
-        let runs = batch.iter().map(|entry| entry.fence.run);
-        let others: Vec<_> = runs.filter(|run| !written.contains(run)).collect();
-        let sql = "SELECT run, generation, seq FROM heads WHERE run = ANY ($1) AND owner = $2";
-        let read = |row: &tokio_postgres::Row| -> Result<(RunId, Generation, i64), StorageError> {
-            Ok((row.try_get(0)?, row.try_get(1)?, row.try_get(2)?))
-        };
-        let heads = self.checkpoints.map(sql, &[&others, &owner], read).await?;
-        let verdict = |entry: &&Checkpoint| {
-            let Fence { run, generation, .. } = entry.fence;
-            if written.contains(&run) || heads.contains(&(run, generation, entry.seq)) {
-                Verdict::Committed
-            } else if heads.contains(&(run, generation, entry.seq - 1)) {
-                Verdict::Busy
-            } else {
-                Verdict::Fenced
-            }
-        };
-        Ok(batch.iter().map(verdict).collect())
-    }
 }
