@@ -8,13 +8,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::auth::Operator;
-use super::input::{self, Limit, Page, Reason, text};
+use super::input::{self, Limit, Page, Reason, as_str};
 use super::problem::Problem;
-use super::{Reply, Shared};
-
-pub(super) fn removed(found: bool, what: &str) -> Reply {
-    found.then(|| HttpResponse::NoContent().finish()).ok_or_else(|| Problem::not_found(what))
-}
+use super::{Reply, Shared, no_content_if};
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -33,7 +29,8 @@ pub(super) struct CreatedToken {
 
 pub(super) async fn create_token(api: Shared, _: Operator, body: Payload) -> Reply {
     let NewToken { company, access, name } = input::body(body).await?;
-    let (record, token) = api.store()?.create_token(company.as_str(), access, text(&name)).await?;
+    let (record, token) =
+        api.store()?.create_token(company.as_str(), access, as_str(&name)).await?;
     let view = CreatedToken { record, token };
     Ok(HttpResponse::Created().insert_header(("cache-control", "no-store")).json(view))
 }
@@ -54,13 +51,13 @@ pub(super) struct TokensQuery {
 
 pub(super) async fn tokens(api: Shared, _: Operator, query: Query<TokensQuery>) -> Reply {
     let (page, after) = (Page::new(query.limit)?, input::cursor(query.cursor.as_deref())?);
-    let mut tokens = api.store()?.tokens(text(&query.company), after, page.rows()).await?;
+    let mut tokens = api.store()?.tokens(as_str(&query.company), after, page.rows()).await?;
     let next_cursor = page.cut(&mut tokens, |token| token.id);
     Ok(HttpResponse::Ok().json(Tokens { tokens, next_cursor }))
 }
 
 pub(super) async fn revoke_token(api: Shared, _: Operator, id: Path<TokenId>) -> Reply {
-    removed(api.store()?.revoke_token(*id).await?, "token")
+    no_content_if(api.store()?.revoke_token(*id).await?, "token")
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -89,12 +86,15 @@ pub(super) async fn pause(api: Shared, _: Operator, body: Payload) -> Reply {
     if company.is_none() && agent.is_none() {
         return Err(Problem::invalid("Give a company, an agent or both."));
     }
-    api.store()?.pause(text(&company), text(&agent), input::reason(reason)?.as_deref()).await?;
+    api.store()?.pause(as_str(&company), as_str(&agent), input::reason(reason)?.as_deref()).await?;
     Ok(HttpResponse::NoContent().finish())
 }
 
 pub(super) async fn lift_pause(api: Shared, _: Operator, pause: Query<PauseQuery>) -> Reply {
-    removed(api.store()?.lift_pause(text(&pause.company), text(&pause.agent)).await?, "pause")
+    no_content_if(
+        api.store()?.lift_pause(as_str(&pause.company), as_str(&pause.agent)).await?,
+        "pause",
+    )
 }
 
 pub(super) async fn pauses(api: Shared, _: Operator) -> Reply {

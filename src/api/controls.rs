@@ -1,8 +1,8 @@
 //! Stopping, steering and resolving runs, and resetting tasks.
 
-use actix_web::HttpResponse;
 use actix_web::http::StatusCode;
 use actix_web::web::{Path, Payload};
+use actix_web::{HttpRequest, HttpResponse};
 use holdover_actors::hold::Action;
 use holdover_config::Name;
 use holdover_config::schema::Time;
@@ -13,12 +13,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::auth::Caller;
-use super::companies::removed;
 use super::input::{self, Reason};
 use super::problem::Problem;
 use super::runs::{StatusWord, filter};
 use super::view::RunView;
-use super::{Api, Reply, Shared};
+use super::{Api, Reply, Shared, idempotency, no_content_if};
 
 async fn reply(api: &Api, caller: &Caller, status: StatusCode, run: RunId) -> Reply {
     Ok(HttpResponse::build(status).json(RunView::from(caller.run(api, run).await?)))
@@ -85,10 +84,16 @@ pub(super) struct Steer {
     text: String,
 }
 
-pub(super) async fn steer(api: Shared, caller: Caller, run: Path<RunId>, body: Payload) -> Reply {
+pub(super) async fn steer(
+    api: Shared,
+    caller: Caller,
+    request: HttpRequest,
+    run: Path<RunId>,
+    body: Payload,
+) -> Reply {
     let record = caller.run(&api, *run).await?;
     let Steer { text } = input::body(body).await?;
-    api.controller.steer(&record, text).await?;
+    api.controller.steer(&record, text, idempotency::key(&request)?).await?;
     Ok(HttpResponse::Accepted().json(RunView::from(record)))
 }
 
@@ -99,7 +104,8 @@ pub(super) struct Resolution {
     action: Action,
     /// With `happened`: the result that the agent gets.
     result: Option<Value>,
-    /// The `since` of the hold that is meant. Any other hold is then left as it is.
+    /// The `since` of the hold that is meant. Any other hold is then left as it is. It is needed
+    /// to say `happened`, or `not_happened`, for the second time on one run.
     #[schemars(with = "Option<Time>")]
     since: Option<Timestamp>,
 }
@@ -121,5 +127,5 @@ pub(super) struct TaskReset {
 pub(super) async fn reset_task(api: Shared, caller: Caller, body: Payload) -> Reply {
     let TaskReset { task, company } = input::body(body).await?;
     let company = caller.acting_for(company)?;
-    removed(api.store()?.reset_task(company.as_str(), task.as_str()).await?, "task")
+    no_content_if(api.store()?.reset_task(company.as_str(), task.as_str()).await?, "task")
 }

@@ -1,5 +1,6 @@
-//! Following a run: as server-sent events, as a transcript, or only for its end.
+//! Following a run: as server-sent events, or only for its end.
 
+use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::pin::pin;
 use std::time::Duration;
@@ -9,12 +10,15 @@ use actix_web::web::{Bytes, Path, Query};
 use actix_web::{HttpRequest, HttpResponse};
 use futures::future::{Either, select};
 use futures::{Stream, StreamExt, TryStreamExt};
-use holdover_actors::log::{Body, Cursor, Entry, Follow, Mark, Transcript, Update};
+use holdover_actors::log::{Body, Cursor, Entry, Follow, Mark, Update};
 use holdover_config::inline_schema;
-use holdover_storage::{Position, RunId, RunRecord};
+use holdover_protocol::JsonText;
+use holdover_storage::{Position, RunId, RunRecord, StorageError};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
+use serde_json::value::RawValue;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::auth::Caller;
 use super::problem::{Code, Problem};
@@ -50,19 +54,22 @@ pub(super) async fn follow(
     let (viewer, record) = Viewer::admit(&api, request.clone(), *run).await?;
     record.key.clone()?;
     let last_event = request.headers().get("last-event-id").map(|id| id.to_str().unwrap_or("?"));
-    let after = input::cursor(last_event.or(query.after.as_deref()))?.unwrap_or_default();
+    let after = last_event.filter(|id| !id.is_empty()).or(query.after.as_deref());
+    let after = input::cursor(after)?.unwrap_or_default();
     let follow = Follow { after, live: query.follow.unwrap_or(true), as_owner: false };
 
     let seat = viewer.take_seat()?;
     let updates = api.controller.follow(record, follow);
-    let cut = viewer.dismissed();
+    // A task of its own, because this stream is not polled while its viewer does not read, and a
+    // check of the token that stopped halfway would keep its database connection.
+    let mut dismissed = AbortOnDropHandle::new(actix::spawn(viewer.dismissed()));
     let events = async_stream::stream! {
         let _seat = seat;
-        let (mut updates, mut cut, mut cursor) = (pin!(updates), pin!(cut), after);
-        // Said aloud, so that a stream which was cut short cannot pass for a whole one.
+        let (mut updates, mut cursor) = (pin!(updates), after);
+        // It is sent as an event, so that a stream which was cut short cannot pass for a whole one.
         let problem = loop {
-            match select(&mut cut, updates.next()).await {
-                Either::Left((problem, _)) => break problem,
+            match select(&mut dismissed, updates.next()).await {
+                Either::Left((problem, _)) => break problem.unwrap_or_else(|_| Problem::exiting()),
                 Either::Right((Some(Ok(update)), _)) => yield encode(update, &mut cursor),
                 Either::Right((Some(Err(error)), _)) => break error.into(),
                 Either::Right((None, _)) => return,
@@ -106,26 +113,36 @@ pub(super) struct Text {
     text: String,
 }
 
+#[derive(Serialize)]
+struct Timed {
+    at: jiff::Timestamp,
+    #[serde(flatten)]
+    fields: BTreeMap<String, Box<RawValue>>,
+}
+
 /// JSON has no raw line breaks, so no agent text can begin a field or an event of its own.
 fn encode(update: Update, cursor: &mut Cursor) -> String {
-    let event = |name: &str, id: Cursor, data| format!("id: {id}\nevent: {name}\ndata: {data}\n\n");
+    let event = |name: &str, id: Cursor, data: JsonText| {
+        format!("id: {id}\nevent: {name}\ndata: {data}\n\n")
+    };
     let entries = match update {
-        Update::End(record) => return event("end", *cursor, json!(RunView::from(*record))),
+        Update::End(record) => return event("end", *cursor, json!(RunView::from(*record)).into()),
         Update::Entries(entries) => entries,
     };
     let encode = |entry: Entry| {
         *cursor = Cursor(entry.end());
         let (name, data) = match entry.body {
-            Body::Text { message, text } => ("text", json!(Text { message, text })),
-            Body::Preview { message, text } => ("preview", json!(Text { message, text })),
+            Body::Text { message, text } => ("text", JsonText::of(&Text { message, text })),
+            Body::Preview { message, text } => ("preview", JsonText::of(&Text { message, text })),
             Body::Mark { at, mark } => {
-                let mut data = match &mark {
-                    Mark::Usage(counts) => json!(CountsView::from(*counts)),
-                    mark => json!(mark),
+                let data = match &mark {
+                    Mark::Usage(counts) => JsonText::of(&CountsView::from(*counts)),
+                    mark => JsonText::of(mark),
                 };
-                data.as_object_mut().map(|fields| fields.remove("type"));
-                data["at"] = json!(at);
-                (mark.into(), data)
+                // Only the top level is taken apart, as a tool's result can be large.
+                let mut fields: BTreeMap<String, Box<RawValue>> = data.parse().unwrap_or_default();
+                fields.remove("type");
+                (mark.into(), JsonText::of(&Timed { at, fields }))
             }
         };
         event(name, *cursor, data)
@@ -134,14 +151,17 @@ fn encode(update: Update, cursor: &mut Cursor) -> String {
 }
 
 impl Api {
-    pub(crate) async fn transcript(&self, record: RunRecord) -> Result<Transcript, Problem> {
-        let so_far = Follow { after: Cursor::default(), live: false, as_owner: false };
-        let mut updates = pin!(self.controller.follow(record, so_far));
-        let mut transcript = Transcript::default();
-        while let Some(Update::Entries(entries)) = updates.try_next().await? {
-            transcript.extend(entries);
-        }
-        Ok(transcript)
+    /// The entries that the run's log has after `after` by now, a page at a time.
+    pub(super) fn log_so_far(
+        &self,
+        record: RunRecord,
+        after: Cursor,
+    ) -> impl Stream<Item = Result<Vec<Entry>, StorageError>> + use<> {
+        let follow = Follow { after, live: false, as_owner: false };
+        self.controller.follow(record, follow).try_filter_map(async |update| match update {
+            Update::Entries(entries) => Ok(Some(entries)),
+            Update::End(_) => Ok(None),
+        })
     }
 
     /// Follows from past the end of any log, so that nothing of it is read or relayed.
@@ -159,12 +179,6 @@ impl Api {
         }
         Err(Problem::not_found("run"))
     }
-}
-
-pub(super) async fn transcript(api: Shared, request: HttpRequest, run: Path<RunId>) -> Reply {
-    let (viewer, record) = Viewer::admit(&api, request, *run).await?;
-    let _seat = viewer.take_seat()?;
-    Ok(HttpResponse::Ok().json(api.transcript(record).await?))
 }
 
 #[derive(Deserialize, JsonSchema)]

@@ -2,10 +2,10 @@
 
 use std::pin::pin;
 
-use actix_web::HttpResponse;
 use actix_web::web::{Path, Payload};
+use actix_web::{HttpRequest, HttpResponse};
 use futures::TryStreamExt;
-use holdover_actors::log::{Body, Cursor, Follow, Mark, Update};
+use holdover_actors::log::{Body, Cursor, Mark};
 use holdover_protocol::goal::Goal;
 use holdover_storage::RunId;
 use schemars::JsonSchema;
@@ -13,7 +13,7 @@ use serde::Serialize;
 
 use super::auth::Caller;
 use super::view::RunView;
-use super::{Reply, Shared, input};
+use super::{Reply, Shared, idempotency, input};
 
 #[derive(Serialize, JsonSchema)]
 pub(super) struct LatestGoal {
@@ -21,10 +21,9 @@ pub(super) struct LatestGoal {
 }
 
 pub(super) async fn show(api: Shared, caller: Caller, run: Path<RunId>) -> Reply {
-    let so_far = Follow { after: Cursor::default(), live: false, as_owner: false };
-    let mut updates = pin!(api.controller.follow(caller.run(&api, *run).await?, so_far));
+    let mut pages = pin!(api.log_so_far(caller.run(&api, *run).await?, Cursor::default()));
     let mut latest = LatestGoal { goal: None };
-    while let Some(Update::Entries(entries)) = updates.try_next().await? {
+    while let Some(entries) = pages.try_next().await? {
         for entry in entries {
             if let Body::Mark { mark: Mark::Goal { goal }, .. } = entry.body {
                 latest.goal = goal;
@@ -34,8 +33,15 @@ pub(super) async fn show(api: Shared, caller: Caller, run: Path<RunId>) -> Reply
     Ok(HttpResponse::Ok().json(latest))
 }
 
-pub(super) async fn change(api: Shared, caller: Caller, run: Path<RunId>, body: Payload) -> Reply {
+pub(super) async fn change(
+    api: Shared,
+    caller: Caller,
+    request: HttpRequest,
+    run: Path<RunId>,
+    body: Payload,
+) -> Reply {
     let record = caller.run(&api, *run).await?;
-    api.controller.change_goal(&record, input::body(body).await?).await?;
+    let change = input::body(body).await?;
+    api.controller.change_goal(&record, change, idempotency::key(&request)?).await?;
     Ok(HttpResponse::Accepted().json(RunView::from(record)))
 }

@@ -14,7 +14,8 @@ use super::problem::{Code, Problem};
 
 /// Room for the largest prompt even if every character of it is escaped.
 const MAX_BODY_BYTES: usize = 3 * 1024 * 1024;
-/// No field may hold as much JSON as this.
+/// Parsed JSON takes many times the room of its text. So a body is refused unparsed if, even with
+/// its strings empty, it is longer than any field may be.
 const MAX_PUNCTUATION: usize = MAX_CONTENT_BYTES + 1024;
 const MAX_REASON_CHARACTERS: usize = 500;
 const DEFAULT_PAGE: i64 = 50;
@@ -52,7 +53,7 @@ pub(crate) fn parse<'a, T: Deserialize<'a>>(json: impl Deserializer<'a>) -> Resu
     serde_path_to_error::deserialize(json).map_err(Problem::invalid)
 }
 
-pub(super) fn text(name: &Option<Name>) -> Option<&str> {
+pub(super) fn as_str(name: &Option<Name>) -> Option<&str> {
     name.as_ref().map(Name::as_str)
 }
 
@@ -90,15 +91,19 @@ pub(super) fn cursor<T: FromStr>(text: Option<&str>) -> Result<Option<T>, Proble
 pub(super) struct Limit(i64);
 inline_schema!(Limit, { "type": "integer", "minimum": 1, "maximum": MAX_PAGE, "default": DEFAULT_PAGE });
 
+/// The `limit` that a request gives, or else `most`.
+pub(super) fn limit_within(given: Option<impl TryInto<i64>>, most: i64) -> Result<i64, Problem> {
+    let limit = given.map_or(Some(most), |given| given.try_into().ok());
+    let limit = limit.filter(|limit| (1..=most).contains(limit));
+    limit.ok_or_else(|| Problem::invalid(format!("limit: give 1 to {most}.")))
+}
+
 /// One page of a list.
 pub(super) struct Page(i64);
 
 impl Page {
     pub fn new(limit: Option<Limit>) -> Result<Self, Problem> {
-        match limit.map_or(DEFAULT_PAGE, |limit| limit.0) {
-            limit @ 1..=MAX_PAGE => Ok(Self(limit)),
-            _ => Err(Problem::invalid(format!("limit: give 1 to {MAX_PAGE}."))),
-        }
+        limit_within(Some(limit.map_or(DEFAULT_PAGE, |limit| limit.0)), MAX_PAGE).map(Self)
     }
 
     /// One more than the page holds, which shows whether there is another.

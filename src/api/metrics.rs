@@ -1,6 +1,5 @@
 //! Prometheus metrics, and the console's charts.
 
-use actix_web::web::Path;
 use actix_web::{FromRequest, HttpRequest, HttpResponse};
 use holdover_actors::metrics::Minute;
 use holdover_storage::ServerId;
@@ -10,7 +9,6 @@ use serde::Serialize;
 use subtle::ConstantTimeEq;
 
 use super::auth::{Operator, bearer};
-use super::links::admit_peer;
 use super::{Reply, Shared};
 
 pub(super) const OPEN_METRICS: &str = "application/openmetrics-text";
@@ -36,12 +34,7 @@ pub(super) struct Activity {
 }
 
 pub(super) async fn activity(api: Shared, _: Operator) -> Reply {
-    api.store()?;
+    api.require_database()?;
     let (recent, unreachable) = api.controller.recent_everywhere().await?;
     Ok(HttpResponse::Ok().json(Activity { minutes: recent.minutes(Timestamp::now()), unreachable }))
-}
-
-pub(super) async fn recent(api: Shared, request: HttpRequest, server: Path<ServerId>) -> Reply {
-    admit_peer(&api, &request, *server)?;
-    Ok(HttpResponse::Ok().json(api.controller.recent()))
 }

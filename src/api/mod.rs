@@ -6,21 +6,23 @@ mod auth;
 mod companies;
 mod controls;
 mod decisions;
-mod drains;
 mod event_schema;
 mod events;
 mod goals;
+mod idempotency;
 mod input;
-mod links;
 mod metrics;
 mod openapi;
 mod operation;
+mod peers;
 mod problem;
 mod routes;
 mod runner_log;
+mod runner_socket;
 mod runs;
 mod secrets;
 mod servers;
+mod transcript;
 mod upkeep;
 mod view;
 mod viewer;
@@ -31,7 +33,7 @@ use std::sync::OnceLock;
 use actix_cors::Cors;
 use actix_web::http::header;
 use actix_web::middleware::Condition;
-use actix_web::web::{self, Bytes, ServiceConfig};
+use actix_web::web::{self, Bytes, Redirect, ServiceConfig};
 use actix_web::{HttpRequest, HttpResponse, ResponseError, Scope};
 use holdover_actors::Controller;
 use holdover_config::Secret;
@@ -40,6 +42,7 @@ use tokio_util::sync::CancellationToken;
 
 use self::audience::Audience;
 pub(crate) use self::auth::{Caller, bearer};
+pub(crate) use self::idempotency::checked as checked_idempotency_key;
 pub(crate) use self::input::parse;
 pub use self::problem::{Code, Problem};
 pub use self::view::{CountsView, HoldView, RunView, UsageView};
@@ -53,6 +56,7 @@ pub(crate) struct Api {
     pub closing: CancellationToken,
     /// Empty, or the path that everything is under, with no slash at its end.
     pub prefix: String,
+    /// The OpenAPI document, once it has been asked for.
     pub document: OnceLock<Bytes>,
     pub audience: Audience,
 }
@@ -70,6 +74,16 @@ impl Api {
             None => Err(StorageError::Unavailable("this server has lost its connection".into())),
         }
     }
+
+    /// The same check, before a request that reaches the database through the controller.
+    fn require_database(&self) -> Result<(), StorageError> {
+        self.store().map(drop)
+    }
+}
+
+/// 204, or 404 if the `what` that the request names was not found.
+fn no_content_if(found: bool, what: &str) -> Reply {
+    found.then(|| HttpResponse::NoContent().finish()).ok_or_else(|| Problem::not_found(what))
 }
 
 pub(crate) fn scope(api: Shared) -> Scope {
@@ -78,7 +92,14 @@ pub(crate) fn scope(api: Shared) -> Scope {
         .configure(input::configure)
         .configure(resources)
         .configure(crate::console::routes)
+        .route("", web::get().to(to_console))
         .default_service(web::to(async || Reply::Err(Problem::not_found("route"))))
+}
+
+/// From the prefix without its slash. The address is relative, since a proxy may have stripped more.
+async fn to_console(api: Shared) -> Redirect {
+    let last_segment = api.prefix.rsplit('/').next().unwrap_or_default();
+    Redirect::to(format!("./{last_segment}/console/"))
 }
 
 /// Never with credentials: a page proves itself with a token, and gets nothing by its cookies.
@@ -93,6 +114,7 @@ pub(crate) fn cors(api: &Api) -> Condition<Cors> {
     Condition::new(!origins.is_empty(), cors)
 }
 
+/// One resource for each path, so that a wrong method is told which ones the path takes.
 fn resources(app: &mut ServiceConfig) {
     let mut operations: Vec<_> = routes::table().into_iter().flat_map(|(_, it)| it).collect();
     while let Some(path) = operations.first().map(|first| first.path.clone()) {

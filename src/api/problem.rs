@@ -185,7 +185,9 @@ impl From<RequestError> for Problem {
             RequestError::TooLarge { .. } => Code::TooLarge,
             RequestError::UnknownAgent { .. } => Code::UnknownAgent,
             RequestError::SecretMissing(_) => Code::SecretMissing,
-            RequestError::IdempotencyConflict(_) => Code::IdempotencyConflict,
+            RequestError::IdempotencyConflict(_) | RequestError::ControlKeyReused => {
+                Code::IdempotencyConflict
+            }
             RequestError::Denied(_) => Code::Denied,
             RequestError::AuthorizationUnavailable => Code::AuthorizationUnavailable,
             RequestError::BudgetSpent => Code::BudgetSpent,

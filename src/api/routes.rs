@@ -37,7 +37,7 @@ fn of_runs() -> Vec<Operation> {
             .reply::<agents::Agents>(200, "The agents"),
         post("/v1/runs", "startRun", runs::start)
             .about("Start a run.")
-            .headers::<runs::StartHeaders>()
+            .headers::<idempotency::Headers>()
             .body::<RunRequest>()
             .reply::<RunView>(201, "The new run")
             .reply::<RunView>(200, "The run that this Idempotency-Key started earlier")
@@ -83,17 +83,19 @@ fn of_runs() -> Vec<Operation> {
             .reply::<RunView>(200, "The run, which had already finished"),
         post("/v1/runs/{run}/steer", "steerRun", controls::steer)
             .about("Send text to a turn that is under way.")
+            .headers::<idempotency::Headers>()
             .body::<controls::Steer>()
             .reply::<RunView>(202, "The run")
-            .problems(&[NotRunning, TooManyControls]),
+            .problems(&[IdempotencyConflict, NotRunning, TooManyControls]),
         get("/v1/runs/{run}/goal", "getGoal", goals::show)
             .about("Show the goal of a run's session, as the agent last reported it to this run.")
             .reply::<goals::LatestGoal>(200, "The goal, or null"),
         post("/v1/runs/{run}/goal", "changeGoal", goals::change)
             .about("Send a change of goal to a turn under Paperclip's Runner.")
+            .headers::<idempotency::Headers>()
             .body::<GoalChange>()
             .reply::<RunView>(202, "The run. A `goal` or `notice` event says what came of it")
-            .problems(&[NotRunning, TooManyControls]),
+            .problems(&[IdempotencyConflict, NotRunning, TooManyControls]),
         post("/v1/runs/{run}/resolve", "resolveRun", controls::resolve)
             .about("Clear a run's hold.")
             .body::<controls::Resolution>()
@@ -122,7 +124,7 @@ fn of_following() -> Vec<Operation> {
             .query::<events::WaitQuery>()
             .reply::<RunView>(200, "The run. Ask again if its `finished_at` is still null")
             .problems(&[AtCapacity]),
-        get("/v1/runs/{run}/transcript", "getTranscript", events::transcript)
+        get("/v1/runs/{run}/transcript", "getTranscript", transcript::show)
             .about("Show a run's messages so far.")
             .by(Who::Viewer)
             .reply::<Transcript>(200, "The transcript")
@@ -231,11 +233,11 @@ fn of_servers() -> Vec<Operation> {
         delete("/v1/admin/drain", "endDrain", servers::resume)
             .about("Make this server take runs again.")
             .reply::<servers::Mode>(200, "It does, unless it is exiting"),
-        post("/v1/admin/servers/{server}/drain", "drainServer", drains::set)
+        post("/v1/admin/servers/{server}/drain", "drainServer", servers::drain_by_id)
             .about("Make that server hand its runs over and take no more.")
             .empty(204, "It owns no run")
             .problems(&[PeerUnreachable]),
-        delete("/v1/admin/servers/{server}/drain", "endServerDrain", drains::set)
+        delete("/v1/admin/servers/{server}/drain", "endServerDrain", servers::drain_by_id)
             .about("Make that server take runs again.")
             .empty(204, "It does, unless it is exiting")
             .problems(&[PeerUnreachable]),
@@ -311,7 +313,7 @@ fn of_webhooks() -> Vec<Operation> {
 /// For Runners and other servers.
 fn internal() -> Vec<Operation> {
     let socket = |path: &str, id, about| {
-        get(path, id, links::runner)
+        get(path, id, runner_socket::upgrade)
             .about(about)
             .by(Who::Anyone)
             .empty(101, "A WebSocket, inside which the Runner proves itself")
@@ -324,16 +326,16 @@ fn internal() -> Vec<Operation> {
             "connectImportedRunner",
             "Where a Runner dials whose Paperclip controller had a listener of its own.",
         ),
-        get(&format!("{PEER_PATH}/{{server}}/recent"), "relayActivity", metrics::recent)
+        get(&format!("{PEER_PATH}/{{server}}/recent"), "relayActivity", peers::recent)
             .about("Read a server's counts of the last hour.")
             .by(Who::Peer)
             .reply::<Map<String, Value>>(200, "The counts, by the minute"),
-        post(&format!("{PEER_PATH}/{{server}}/drain"), "relayDrain", drains::set_own)
+        post(&format!("{PEER_PATH}/{{server}}/drain"), "relayDrain", peers::drain)
             .about("Pass a drain on to the server that it is for.")
             .by(Who::Peer)
             .empty(204, "It owns no run")
             .problems(&[Internal, DatabaseUnavailable]),
-        delete(&format!("{PEER_PATH}/{{server}}/drain"), "relayEndDrain", drains::set_own)
+        delete(&format!("{PEER_PATH}/{{server}}/drain"), "relayEndDrain", peers::drain)
             .about("Pass the end of a drain on to the server that it is for.")
             .by(Who::Peer)
             .empty(204, "It takes runs again")
@@ -341,20 +343,20 @@ fn internal() -> Vec<Operation> {
         get(
             &format!("{PEER_PATH}/{{server}}/runs/{{run}}/log"),
             "relayRunnerLog",
-            links::runner_log,
+            peers::runner_log,
         )
         .about("Read a local Runner's log at the server that has it.")
         .by(Who::Peer)
         .empty(200, "The end of the log, as text")
         .problems(&[Internal, DatabaseUnavailable]),
-        get(&format!("{PEER_PATH}/{{server}}/link"), "watchServer", links::peer)
+        get(&format!("{PEER_PATH}/{{server}}/link"), "watchServer", peers::link)
             .about("Watch a server for its end.")
             .by(Who::Peer)
             .empty(200, "A silent stream, for as long as that boot lasts"),
-        get(&format!("{PEER_PATH}/{{server}}/runs/{{run}}"), "relayRun", links::relay)
+        get(&format!("{PEER_PATH}/{{server}}/runs/{{run}}"), "relayRun", peers::relay)
             .about("Follow a run at its owner.")
             .by(Who::Peer)
-            .query::<links::RelayQuery>()
+            .query::<peers::RelayQuery>()
             .empty(200, "A stream of lines of JSON")
             .problems(&[InvalidCursor, Internal, DatabaseUnavailable]),
     ]

@@ -7,6 +7,7 @@ use holdover_actors::tools::ToolOutcome;
 use holdover_actors::{Admission, RunRequest};
 use holdover_config::schema::Time;
 use holdover_config::{Name, inline_schema};
+use holdover_protocol::JsonText;
 use holdover_storage::{
     Attempt, AttemptState, CallId, RunFilter, RunId, Slot, StatusFilter, UsageReceipt,
 };
@@ -20,16 +21,7 @@ use super::input::{self, Limit, Page};
 use super::problem::Problem;
 use super::view::{CountsView, RunView};
 use super::viewer::Viewer;
-use super::{Api, Reply, Shared};
-
-const MAX_IDEMPOTENCY_KEY: usize = 255;
-
-pub(super) struct StartHeaders;
-inline_schema!(StartHeaders, { "properties": { "Idempotency-Key": {
-    "description": "A repeat with the same key and body gives the same run.",
-    "type": "string", "minLength": 1, "maxLength": MAX_IDEMPOTENCY_KEY,
-    "pattern": r"^[\t -~]+$",
-}}});
+use super::{Api, Reply, Shared, idempotency};
 
 impl Api {
     /// `by` is how the application's authorization knows the caller.
@@ -38,27 +30,18 @@ impl Api {
         caller: &Caller,
         by: &str,
         request: RunRequest,
-        key: Option<String>,
+        key: Option<&str>,
     ) -> Result<(Admission, RunView), Problem> {
         let company = caller.acting_for(request.company.clone())?;
-        let is_key = |key: &String| {
-            (1..=MAX_IDEMPOTENCY_KEY).contains(&key.len())
-                && key.chars().all(|c| matches!(c, '\t' | ' '..='~'))
-        };
-        if !key.iter().all(is_key) {
-            return Err(Problem::invalid("Idempotency-Key: give 1 to 255 ASCII characters."));
-        }
-        self.store()?;
-        let admission = self.controller.admit(company, request, key, by).await?;
+        self.require_database()?;
+        let admission = self.controller.admit(company, request, key.map(Into::into), by).await?;
         let (Admission::New(run) | Admission::Repeat(run)) = admission;
         Ok((admission, caller.run(self, run).await?.into()))
     }
 }
 
 pub(super) async fn start(api: Shared, caller: Caller, http: HttpRequest, body: Payload) -> Reply {
-    let key = http.headers().get("idempotency-key");
-    let key = key.map(|key| String::from_utf8_lossy(key.as_bytes()).into_owned());
-    let request = input::body(body).await?;
+    let (request, key) = (input::body(body).await?, idempotency::key(&http)?);
     let (admission, run) = api.start_run(&caller, &caller.name(), request, key).await?;
     let status = match admission {
         Admission::New(_) => StatusCode::CREATED,
@@ -149,7 +132,8 @@ struct AttemptView {
     started_at: Timestamp,
     #[schemars(with = "Time")]
     deadline: Timestamp,
-    result: Option<Value>,
+    #[schemars(with = "Option<Value>")]
+    result: Option<JsonText>,
     /// Null while there is no receipt.
     is_error: Option<bool>,
 }

@@ -8,9 +8,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::auth::Operator;
-use super::companies::removed;
 use super::problem::Problem;
-use super::{Reply, Shared, input};
+use super::{Reply, Shared, input, no_content_if};
 
 #[derive(Serialize, JsonSchema)]
 pub(super) struct Secrets {
@@ -47,5 +46,5 @@ pub(super) async fn set(
 
 pub(super) async fn delete(api: Shared, _: Operator, path: Path<(Name, Name)>) -> Reply {
     let (company, name) = path.into_inner();
-    removed(api.store()?.delete_secret(company.as_str(), name.as_str()).await?, "secret")
+    no_content_if(api.store()?.delete_secret(company.as_str(), name.as_str()).await?, "secret")
 }

@@ -1,6 +1,9 @@
 //! Health, readiness and draining.
 
 use actix_web::HttpResponse;
+use actix_web::http::Method;
+use actix_web::web::Path;
+use holdover_actors::FleetError;
 use holdover_storage::{RELEASE, ServerId, ServerRecord};
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -40,7 +43,7 @@ pub(super) async fn ready(api: Shared) -> Reply {
     if api.controller.is_draining() {
         return Err(Problem::new(Code::Draining, "This server is draining."));
     }
-    api.store()?;
+    api.require_database()?;
     Ok(HttpResponse::Ok().json(Ready { server: api.controller.server() }))
 }
 
@@ -54,6 +57,22 @@ pub(super) async fn drain(api: Shared, _: Operator) -> Reply {
 
 pub(super) async fn resume(api: Shared, _: Operator) -> Reply {
     set_draining(&api, false).await
+}
+
+/// Drains a server by its id, through any other. `POST` begins the drain and `DELETE` ends it.
+pub(super) async fn drain_by_id(
+    api: Shared,
+    _: Operator,
+    method: Method,
+    server: Path<ServerId>,
+) -> Reply {
+    api.require_database()?;
+    match api.controller.set_draining_of(*server, method == Method::POST).await {
+        Ok(()) => Ok(HttpResponse::NoContent().finish()),
+        Err(FleetError::Storage(error)) => Err(error.into()),
+        Err(error @ FleetError::Unknown) => Err(Problem::new(Code::NotFound, error)),
+        Err(error @ FleetError::Unconfirmed(_)) => Err(Problem::new(Code::PeerUnreachable, error)),
+    }
 }
 
 async fn set_draining(api: &Shared, draining: bool) -> Reply {

@@ -18,12 +18,6 @@ use super::problem::{Code, Problem};
 use super::view::RunView;
 use super::{Reply, Shared, input};
 
-fn page(limit: Option<u64>, most: i64) -> Result<i64, Problem> {
-    let limit = limit.map_or(Some(most), |limit| limit.try_into().ok());
-    let limit = limit.filter(|limit| (1..=most).contains(limit));
-    limit.ok_or_else(|| Problem::invalid(format!("limit: give 1 to {most}.")))
-}
-
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct ReadinessQuery {
@@ -36,8 +30,8 @@ pub(super) struct ReadinessQuery {
 
 pub(super) async fn readiness(api: Shared, _: Operator, query: Query<ReadinessQuery>) -> Reply {
     let cursor = input::cursor(query.cursor.as_deref())?;
-    let limit = page(query.limit, readiness::MAX_PAGE)?;
-    api.store()?;
+    let limit = input::limit_within(query.limit, readiness::MAX_PAGE)?;
+    api.require_database()?;
     let report = api.controller.readiness(cursor, limit, query.retained.unwrap_or(true)).await?;
     Ok(HttpResponse::Ok().json(report))
 }
@@ -66,10 +60,10 @@ pub(super) async fn prune(api: Shared, _: Operator, body: Payload) -> Reply {
         input::body(body).await?;
     let sweep = Sweep {
         after: input::cursor(cursor.as_deref())?,
-        limit: page(limit, retention::PAGE)?,
+        limit: input::limit_within(limit, retention::PAGE)?,
         min_age: older_than.unwrap_or(api.controller.config().retention),
     };
-    api.store()?;
+    api.require_database()?;
     let options = PruneOptions { dry_run, reset_idle, delete_runs };
     Ok(HttpResponse::Ok().json(api.controller.prune(sweep, options).await?))
 }
@@ -153,7 +147,7 @@ pub(super) async fn import(
     let request = ImportRequest { company: Caller::Operator.acting_for(company)?, agent, task };
     let too_large = |_| Problem::new(Code::TooLarge, "The file is over the limit of 192 MiB.");
     let file = body.to_bytes_limited(MAX_FILE_BYTES).await.map_err(too_large)?;
-    api.store()?;
+    api.require_database()?;
     let import = api.controller.import(request, file.map_err(Problem::invalid)?).await?;
     let run = RunView::from(Caller::Operator.run(&api, import.run).await?);
     let (mut response, outcome) = match import.findings {

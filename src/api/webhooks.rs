@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::auth::Operator;
-use super::input::{self, Limit, Page, text};
+use super::input::{self, Limit, Page, as_str};
 use super::view::RunView;
 use super::{Reply, Shared};
 
@@ -58,7 +58,8 @@ impl std::str::FromStr for Cursor {
 pub(super) async fn list(api: Shared, _: Operator, query: Query<ListQuery>) -> Reply {
     let (page, cursor) = (Page::new(query.limit)?, input::cursor(query.cursor.as_deref())?);
     let after = cursor.as_ref().map(|Cursor(run, webhook)| (*run, webhook.as_str()));
-    let mut deliveries = api.store()?.deliveries(text(&query.webhook), after, page.rows()).await?;
+    let mut deliveries =
+        api.store()?.deliveries(as_str(&query.webhook), after, page.rows()).await?;
     let next_cursor = page.cut(&mut deliveries, |it| format!("{}.{}", it.run, it.webhook));
     Ok(HttpResponse::Ok().json(Deliveries { deliveries, next_cursor }))
 }
@@ -79,7 +80,7 @@ pub(super) struct Retry {
 
 pub(super) async fn retry(api: Shared, _: Operator, body: Payload) -> Reply {
     let Retry { webhook } = input::body(body).await?;
-    let deliveries = api.store()?.retry_deliveries(text(&webhook)).await?;
+    let deliveries = api.store()?.retry_deliveries(as_str(&webhook)).await?;
     Ok(HttpResponse::Ok().json(Changed { deliveries }))
 }
 

@@ -8,13 +8,17 @@ use std::sync::Arc;
 
 use futures::FutureExt;
 use holdover_actors::ControllerOptions;
-use holdover_actors::application::{Action, Application, BoxError, Function, Hook, Verdict};
+use holdover_actors::application::{Action, Application, BoxError, Hook, Verdict};
 use holdover_config::{Config, ConfigError, ServerSettings, process_variable};
 use holdover_storage::OpenError;
 use url::Url;
 
+use super::tool::UntypedTool;
 use super::{Holdover, Runner, Tool};
 use crate::listener;
+
+/// Of an operator's token that other machines can try. Nothing limits their guesses.
+const MIN_TOKEN_CHARACTERS: usize = 16;
 
 /// Why Holdover did not start.
 #[derive(Debug, thiserror::Error)]
@@ -55,7 +59,7 @@ pub struct Builder {
     pub(crate) source: Source,
     /// In place of those in the variables.
     pub(crate) settings: Option<ServerSettings>,
-    pub(crate) tools: Vec<(String, holdover_config::Tool, Function)>,
+    pub(crate) tools: Vec<UntypedTool>,
     authorize: Option<Hook<Action, Result<Verdict, BoxError>>>,
 }
 
@@ -95,7 +99,7 @@ impl Builder {
 
     /// Adds a tool, which an agent gets by naming it in its `tools`.
     pub fn tool<I, O>(mut self, tool: Tool<I, O>) -> Self {
-        self.tools.push((tool.name, tool.settings, tool.function));
+        self.tools.push(tool.untyped);
         self
     }
 
@@ -135,16 +139,18 @@ impl Builder {
         self.start_exposed(address).await
     }
 
+    /// The same, but the process stays dumpable, as a test's should.
     pub(crate) async fn start_exposed(self, address: SocketAddr) -> Result<Holdover, StartError> {
         let Self { runner, prefix, variables, source, settings, tools, authorize } = self;
         if !is_prefix(&prefix) {
             return Err(StartError::Prefix(prefix));
         }
         let settings = settings.map_or_else(|| ServerSettings::from_variables(&variables), Ok)?;
+        check_token(&settings, address)?;
         let (mut described, mut functions) = (BTreeMap::new(), HashMap::new());
-        for (name, tool, function) in tools {
+        for UntypedTool { name, settings, function } in tools {
             functions.insert(name.clone(), function);
-            if described.insert(name.clone(), tool).is_some() {
+            if described.insert(name.clone(), settings).is_some() {
                 Err(ConfigError::Function { name, problem: "it was added twice".into() })?;
             }
         }
@@ -189,6 +195,18 @@ impl Source {
             Self::Read(config) => Ok(*config),
         }
     }
+}
+
+fn check_token(settings: &ServerSettings, address: SocketAddr) -> Result<(), ConfigError> {
+    let is_short = settings.operator_token.expose().chars().count() < MIN_TOKEN_CHARACTERS;
+    if is_short && !address.ip().to_canonical().is_loopback() {
+        let problem = format!(
+            "must have at least {MIN_TOKEN_CHARACTERS} characters, since other machines can reach \
+             {address}. `holdover keygen` prints a value that will do"
+        );
+        return Err(ConfigError::Variable { name: "HOLDOVER_TOKEN", problem });
+    }
+    Ok(())
 }
 
 /// Anything else would mean one thing to the router and another in a URL.

@@ -12,6 +12,7 @@ use super::Holdover;
 use crate::api::{self, Caller};
 use crate::{Problem, Run, ViewToken};
 
+/// Who a Stop and the authorization hook say has asked.
 const BY: &str = "application";
 
 /// What to start. It is checked as the body of `POST /v1/runs` is.
@@ -68,7 +69,8 @@ impl Holdover {
     /// Returns once the run is stored, and so will be seen through.
     pub async fn start_run(&self, run: NewRun) -> Result<Run, Problem> {
         let request = api::parse(run.body)?;
-        Ok(self.api.start_run(&Caller::Operator, BY, request, run.idempotency_key).await?.1)
+        let key = api::checked_idempotency_key(run.idempotency_key.as_deref())?;
+        Ok(self.api.start_run(&Caller::Operator, BY, request, key).await?.1)
     }
 
     /// The run as it is now, whichever server drives it.
@@ -77,7 +79,8 @@ impl Holdover {
     }
 
     /// Waits until the run has finished, however long a decision or a hold keeps it. If this
-    /// server shuts down first, the error's code is [`Draining`](crate::Code::Draining).
+    /// server shuts down first, the error's code is [`Draining`](crate::Code::Draining), and if
+    /// it loses the database, [`DatabaseUnavailable`](crate::Code::DatabaseUnavailable).
     pub async fn wait(&self, run: RunId) -> Result<Run, Problem> {
         let finished = self.api.finished(self.record(run).await?);
         let finished = self.api.closing.run_until_cancelled(finished).await;
@@ -87,6 +90,18 @@ impl Holdover {
     /// The run's messages so far.
     pub async fn transcript(&self, run: RunId) -> Result<Transcript, Problem> {
         self.api.transcript(self.record(run).await?).await
+    }
+
+    /// Sends text to the run's turn, which must be under way. However often this is repeated with
+    /// the same `idempotency_key`, the agent gets the text once.
+    pub async fn steer(
+        &self,
+        run: RunId,
+        text: &str,
+        idempotency_key: Option<&str>,
+    ) -> Result<(), Problem> {
+        let key = api::checked_idempotency_key(idempotency_key)?;
+        Ok(self.api.controller.steer(&self.record(run).await?, text.into(), key).await?)
     }
 
     /// Asks the run to stop, unless it has finished.

@@ -41,10 +41,15 @@ use serde_json::{Value, to_value};
 /// ```
 #[must_use]
 pub struct Tool<I, O> {
-    pub(super) name: String,
-    pub(super) settings: holdover_config::Tool,
-    pub(super) function: Function,
+    pub(super) untyped: UntypedTool,
     types: PhantomData<fn(I) -> O>,
+}
+
+/// A [`Tool`] whose function takes and gives JSON.
+pub(crate) struct UntypedTool {
+    pub name: String,
+    pub settings: holdover_config::Tool,
+    pub function: Function,
 }
 
 impl<I: DeserializeOwned + JsonSchema, O: Serialize> Tool<I, O> {
@@ -72,24 +77,24 @@ impl<I: DeserializeOwned + JsonSchema, O: Serialize> Tool<I, O> {
             timeout: holdover_config::Tool::DEFAULT_TIMEOUT,
         };
         let function = Function { call, look_up: None };
-        Self { name: name.into(), settings, function, types: PhantomData }
+        Self { untyped: UntypedTool { name: name.into(), settings, function }, types: PhantomData }
     }
 
     /// What calling it twice would do.
     pub fn effect(mut self, effect: Effect) -> Self {
-        self.settings.effect = effect;
+        self.untyped.settings.effect = effect;
         self
     }
 
     /// For each attempt.
     pub fn timeout(mut self, timeout: Duration) -> Self {
-        self.settings.timeout = timeout;
+        self.untyped.settings.timeout = timeout;
         self
     }
 
     /// Makes each call wait for a person's decision.
     pub fn needs_approval(mut self) -> Self {
-        self.settings.approval = true;
+        self.untyped.settings.approval = true;
         self
     }
 
@@ -110,14 +115,14 @@ impl<I: DeserializeOwned + JsonSchema, O: Serialize> Tool<I, O> {
             }
             .boxed()
         });
-        self.settings.endpoint = Endpoint::Function { has_lookup: true };
-        self.function.look_up = Some(look_up);
+        self.untyped.settings.endpoint = Endpoint::Function { has_lookup: true };
+        self.untyped.function.look_up = Some(look_up);
         self
     }
 
     /// The JSON Schema that agents are shown.
     pub fn input_schema(&self) -> &Value {
-        &self.settings.input_schema
+        &self.untyped.settings.input_schema
     }
 }
 

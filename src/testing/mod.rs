@@ -41,7 +41,7 @@ use holdover_actors::decision::Answer;
 use holdover_storage::DecisionFilter;
 use serde_json::Value;
 
-use self::stage::{Life, Stage};
+use self::stage::{Stage, TestServer};
 pub use self::trap::Crash;
 use self::trap::Trap;
 use crate::{BoxError, Builder, Holdover, NewRun, Run, RunId, Status};
@@ -72,7 +72,7 @@ pub struct Rig {
     setup: Box<dyn Fn(Builder) -> Builder + Send + Sync>,
     trap: Arc<Trap>,
     // Before the stage, whose database it uses.
-    life: Life,
+    server: TestServer,
     stage: Stage,
 }
 
@@ -86,14 +86,14 @@ impl Rig {
         setup: impl Fn(Builder) -> Builder + Send + Sync + 'static,
     ) -> Result<Self, BoxError> {
         let (stage, trap) = (Stage::new().await?, Arc::<Trap>::default());
-        let life = stage.serve(trap.lay(setup(stage.builder()))).await?;
+        let server = stage.serve(trap.lay(setup(stage.builder()))).await?;
         let (company, metadata) = ("default".into(), Value::Null);
-        Ok(Self { company, metadata, setup: Box::new(setup), trap, life, stage })
+        Ok(Self { company, metadata, setup: Box::new(setup), trap, server, stage })
     }
 
     /// The server that is up now.
     pub fn holdover(&self) -> &Holdover {
-        &self.life.holdover
+        &self.server.holdover
     }
 
     /// Starts a run of a script, such as `tool stock {"sku":"TEA-1"}; echo; finish`.
@@ -119,8 +119,8 @@ impl Rig {
     /// Ends the server as a SIGKILL would, and starts another in its place. Tool functions under
     /// way are dropped at their next `await`, nothing is handed over, and Runners go on.
     pub async fn crash(&mut self) -> Result<(), BoxError> {
-        self.life.end().await;
-        self.life = self.stage.serve(self.trap.lay((self.setup)(self.stage.builder()))).await?;
+        self.server.end().await;
+        self.server = self.stage.serve(self.trap.lay((self.setup)(self.stage.builder()))).await?;
         Ok(())
     }
 

@@ -1,4 +1,4 @@
-//! What a rig's servers share, and the life of one of them.
+//! What a rig's servers share, and the start and end of each.
 
 use std::net::{Ipv4Addr, TcpListener};
 use std::path::Path;
@@ -26,7 +26,7 @@ pub(super) struct Stage {
     dir: TempDir,
 }
 
-pub(super) struct Life {
+pub(super) struct TestServer {
     pub holdover: Holdover,
     http: ServerHandle,
 }
@@ -60,8 +60,8 @@ impl Stage {
         Holdover::builder(self.runner.clone())
     }
 
-    pub async fn serve(&self, builder: Builder) -> Result<Life, BoxError> {
-        let tools = json!(Vec::from_iter(builder.tools.iter().map(|(name, ..)| name)));
+    pub async fn serve(&self, builder: Builder) -> Result<TestServer, BoxError> {
+        let tools = json!(Vec::from_iter(builder.tools.iter().map(|tool| &tool.name)));
         // The grace ends the Runners of a test that is itself killed.
         let config = format!(
             "reconnect_grace = '90s'\nenvironments.local.state_dir = {}\n\
@@ -84,10 +84,11 @@ impl Stage {
         // Not on the test's runtime, which may be gone before it has stopped.
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         std::thread::spawn(move || runtime.block_on(server));
-        Ok(Life { holdover, http })
+        Ok(TestServer { holdover, http })
     }
 }
 
+/// Kills the rig's Runners, which are those with a state directory inside its own.
 impl Drop for Stage {
     fn drop(&mut self) {
         for process in procfs::process::all_processes().into_iter().flatten().flatten() {
@@ -102,7 +103,7 @@ impl Drop for Stage {
     }
 }
 
-impl Life {
+impl TestServer {
     /// The controller goes first, so that it never learns of its sockets' closing.
     pub async fn end(&self) {
         self.holdover.engine.halt.cancel();
@@ -111,7 +112,7 @@ impl Life {
     }
 }
 
-impl Drop for Life {
+impl Drop for TestServer {
     fn drop(&mut self) {
         self.holdover.engine.halt.cancel();
         // Once it is halted it launches no further Runner.

@@ -38,8 +38,9 @@ impl Trap {
         (Armed(self.clone()), sprung)
     }
 
+    /// Wraps the function of each of the builder's tools.
     pub fn lay(self: &Arc<Self>, mut builder: Builder) -> Builder {
-        for (_, _, function) in &mut builder.tools {
+        for function in builder.tools.iter_mut().map(|tool| &mut tool.function) {
             let (trap, real) = (self.clone(), function.call.clone());
             function.call = Arc::new(move |call| {
                 let (armed, real) = (trap.0.lock().take(), real.clone());

@@ -6,12 +6,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use holdover::testing::{Called, Crash, Rig};
-use holdover::{Builder, Call, Effect, Holdover, Receipt, Runner, Status, Tool, ToolError};
+use holdover::{Builder, Call, Effect, Holdover, Receipt, Role, Runner, Status, Tool, ToolError};
 use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::harness::{Value, json};
+use crate::harness::{Value, json, until};
 
 #[derive(Deserialize, JsonSchema)]
 pub struct Amount {
@@ -78,6 +78,17 @@ async fn each_way_that_a_function_ends_has_its_outcome() {
     let run = rig.run(r#"tool pay {"cents":5}; finish Paid."#).await.unwrap();
     let run = rig.holdover().wait(run.id).await.unwrap();
     assert_eq!(run.result.unwrap().summary.as_deref(), Some("Paid."));
+    let run = rig.run("steered; steered").await.unwrap();
+    let has_begun = async || rig.holdover().run(run.id).await.unwrap().started_at.is_some();
+    until("the turn to begin", has_begun).await;
+    for text in ["Left.", "Left.", "Right."] {
+        rig.holdover().steer(run.id, text, Some(text)).await.unwrap();
+    }
+    rig.holdover().wait(run.id).await.unwrap();
+    let messages = rig.holdover().transcript(run.id).await.unwrap().messages;
+    let said = messages.into_iter().filter(|it| it.role == Role::Agent).map(|it| it.text);
+    assert_eq!(Vec::from_iter(said), ["Left.", "Right."]);
+
     let run = rig.run("sleep 600000").await.unwrap();
     assert!(rig.holdover().stop(run.id).await.unwrap().stop.is_some());
     assert_eq!(rig.holdover().wait(run.id).await.unwrap().status, Status::Stopped);
@@ -112,6 +123,32 @@ async fn a_crash_in_a_function_is_settled_by_its_effect_and_its_receipt() {
 
     assert_eq!(crash("once", Crash::After).await, Called::Held);
     assert_eq!(ledger.keys("once").len(), 1);
+}
+
+#[tokio::test]
+async fn a_short_token_is_refused_unless_only_this_machine_can_try_it() {
+    // Nothing is bound: the address is only what the application says that it listens on.
+    let error_of = async |token: &'static str, address: &str| {
+        let variables = move |name: &str| match name {
+            "HOLDOVER_TOKEN" => Some(token.into()),
+            "HOLDOVER_KEY" | "DATABASE_URL" => Some(crate::harness::world::new_key()),
+            _ => None,
+        };
+        let builder = Holdover::builder(Runner::command(["true"])).variables(variables);
+        let started = builder.config("next_mistake = 1").start(address.parse().unwrap()).await;
+        started.err().unwrap().to_string()
+    };
+    let (short, long) = ("fifteen-letters", "sixteen--letters");
+    for (token, address, expected) in [
+        (short, "0.0.0.0:80", "HOLDOVER_TOKEN must have at least 16 characters"),
+        (short, "[::]:80", "HOLDOVER_TOKEN must have at least 16 characters"),
+        (short, "127.0.0.1:80", "next_mistake"),
+        (short, "[::1]:80", "next_mistake"),
+        (long, "0.0.0.0:80", "next_mistake"),
+    ] {
+        let error = error_of(token, address).await;
+        assert!(error.contains(expected), "{token} on {address}: {error}");
+    }
 }
 
 #[tokio::test]

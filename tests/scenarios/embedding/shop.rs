@@ -72,7 +72,8 @@ async fn an_order_outlives_a_killed_shop_and_a_stopped_one() {
     let cast = world.cast(&api, &run).await;
     assert_eq!(Path::new(&cast.runner.arguments()[0]), program, "the shop is its own Runner");
     assert_eq!(api.get("/openapi.json").await.expect(200)["servers"][0]["url"], "/agents");
-    api.get("/console/").await.expect(200);
+    let console = api.get("/console/").await.expect(200);
+    assert_eq!(api.get("").await.expect(200), console, "the prefix leads to the console");
     assert_eq!(first.get("/v1/runs").await.status, 404, "nothing is outside the prefix");
 
     let (second, api) = open(&world, &program).await;

@@ -2,6 +2,7 @@
 
 mod document;
 mod node;
+mod repeats;
 mod viewing;
 mod webhooks;
 

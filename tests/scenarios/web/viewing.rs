@@ -4,7 +4,7 @@ use reqwest::Method;
 
 use super::{company_token, holder_of, viewer_of};
 use crate::harness::api::Reply;
-use crate::harness::{SIGTERM, Value, World, json};
+use crate::harness::{SIGTERM, Value, World, json, words};
 
 /// The data of the event that ends a stream, which must be a problem.
 async fn dismissal(stream: reqwest::Response) -> Value {
@@ -64,6 +64,26 @@ async fn a_view_token_reads_one_run_on_any_server_until_it_expires_or_its_maker_
         let reply = from("https://app.example.net", method).await;
         assert!(!reply.headers.contains_key("access-control-allow-origin"));
     }
+}
+
+#[tokio::test]
+async fn a_transcript_of_several_pages_is_whole() {
+    let world = World::new().await;
+    let server = world.serve().await;
+    let run = server.start("say 3; gate go; say 2").await;
+    server.follow(&run).reads("w2").await;
+    // Each is more than a page of the log.
+    let steers = ["a", "b"].map(|letter| letter.repeat(300 << 10));
+    for (sent, text) in (1..).zip(&steers) {
+        server.post(&format!("/v1/runs/{run}/steer"), json!({ "text": text })).await.expect(202);
+        let is_logged = async || server.transcript(&run).await.len() == 2 + sent;
+        crate::harness::until("the steer to be logged", is_logged).await;
+    }
+    world.workspace.touch("go");
+
+    let messages = server.transcript(&server.succeeded(&run).await).await;
+    let texts = Vec::from_iter(messages[1..].iter().map(|it| it["text"].as_str().unwrap()));
+    assert!(texts == [words(3).as_str(), &steers[0], &steers[1], &words(2)], "the texts differ");
 }
 
 #[tokio::test]

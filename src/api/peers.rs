@@ -1,9 +1,10 @@
-//! The routes that Runners and other servers use. Neither has an API token.
+//! The routes that other servers use, with a credential that they derive from the key.
 
 use std::convert::Infallible;
 use std::future::ready;
 
-use actix_web::web::{Bytes, Path, Payload, Query};
+use actix_web::http::Method;
+use actix_web::web::{Bytes, Path, Query};
 use actix_web::{HttpRequest, HttpResponse};
 use futures::{StreamExt, stream};
 use holdover_actors::HEARTBEAT;
@@ -17,28 +18,8 @@ use super::events::with_heartbeat;
 use super::problem::{Code, Problem};
 use super::{Api, Reply, Shared, input};
 
-pub(super) async fn runner(
-    api: Shared,
-    request: HttpRequest,
-    run: Option<Path<RunId>>,
-    body: Payload,
-) -> Reply {
-    api.store()?;
-    let greeter = api.controller.greeter().await;
-    let busy = if api.controller.is_draining() { Code::Draining } else { Code::AtCapacity };
-    let greeter = greeter.ok_or_else(|| Problem::new(busy, "This server takes no Runner now."))?;
-    let (response, session, stream) = actix_ws::handle(&request, body).map_err(Problem::invalid)?;
-    let run = run.map(Path::into_inner);
-    match crate::http::take_upgraded(&request, &response).await {
-        Some(Ok(socket)) => drop(actix::spawn(greeter.serve_own(run, socket))),
-        Some(Err(error)) => tracing::debug!(?run, %error, "a Runner left before its upgrade"),
-        None => drop(actix::spawn(greeter.serve(run, session, stream))),
-    }
-    Ok(response)
-}
-
 /// Gives a token that is cancelled when the boot that the peer means has ended.
-pub(super) fn admit_peer(
+fn admit_peer(
     api: &Api,
     request: &HttpRequest,
     server: ServerId,
@@ -54,7 +35,7 @@ pub(super) fn admit_peer(
 }
 
 /// Says nothing, for as long as this boot lasts. Its end is the message.
-pub(super) async fn peer(api: Shared, request: HttpRequest, server: Path<ServerId>) -> Reply {
+pub(super) async fn link(api: Shared, request: HttpRequest, server: Path<ServerId>) -> Reply {
     let lifetime = admit_peer(&api, &request, *server)?;
     let open = stream::once(ready(Ok::<_, Infallible>(Bytes::from("\n")))).chain(stream::pending());
     Ok(HttpResponse::Ok().streaming(open.take_until(lifetime.cancelled_owned())))
@@ -98,4 +79,16 @@ pub(super) async fn runner_log(
     admit_peer(&api, &request, server)?;
     let log = api.controller.runner_log_here(&Caller::Operator.run(&api, run).await?).await;
     Ok(HttpResponse::Ok().body(log.ok().flatten().ok_or_else(|| Problem::not_found("log"))?))
+}
+
+pub(super) async fn recent(api: Shared, request: HttpRequest, server: Path<ServerId>) -> Reply {
+    admit_peer(&api, &request, *server)?;
+    Ok(HttpResponse::Ok().json(api.controller.recent()))
+}
+
+/// `POST` begins a drain and `DELETE` ends it.
+pub(super) async fn drain(api: Shared, request: HttpRequest, server: Path<ServerId>) -> Reply {
+    admit_peer(&api, &request, *server)?;
+    api.controller.set_draining(request.method() == Method::POST).await?;
+    Ok(HttpResponse::NoContent().finish())
 }
