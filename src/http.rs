@@ -17,13 +17,16 @@ use actix_service::{IntoServiceFactory, ServiceFactoryExt, fn_service, map_confi
 use actix_web::dev::{AppConfig, Server};
 use actix_web::web::ServiceConfig;
 use actix_web::{App, HttpRequest, HttpResponse};
-use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
 use tokio::net::TcpStream;
 use tokio_util::sync::CancellationToken;
 
 pub use crate::listener::bind;
 pub use crate::tls::Tls;
 use crate::tls::Transport;
+
+/// How long a new connection is kept from actix, if it says nothing.
+const FIRST_BYTES_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Serves `routes`. Connections that are kept alive are closed once `closing` is cancelled.
 pub fn serve(
@@ -38,7 +41,7 @@ pub fn serve(
             map_config(app.map_err(|error| error.error_response()), |()| AppConfig::default());
         let (closing, tls) = (closing.clone(), tls.clone());
         let http = HttpService::build()
-            .graceful_shutdown_signal(move || closing.clone().cancelled_owned())
+            .graceful_shutdown_signal(move || after_first_read(closing.clone()))
             .client_disconnect_timeout(Duration::from_secs(1))
             // Otherwise a viewer that has left is noticed only by a write.
             .h1_allow_half_closed(false)
@@ -49,10 +52,11 @@ pub fn serve(
             async move {
                 socket.set_nodelay(true)?;
                 let peer = socket.peer_addr()?;
-                let socket = match tls {
+                let mut socket = match tls {
                     Some(tls) => tls.accept(socket, peer).await?,
                     None => Transport::Left(socket),
                 };
+                let _ = tokio::time::timeout(FIRST_BYTES_TIMEOUT, first_bytes(&mut socket)).await;
                 Ok::<_, DispatchError>((Lent(Rc::new(RefCell::new(Some(socket)))), Some(peer)))
             }
         };
@@ -60,6 +64,22 @@ pub fn serve(
     };
     let server = Server::build().disable_signals().shutdown_timeout(5);
     Ok(server.listen("holdover", listener, service)?.run())
+}
+
+/// actix looks at the shutdown signal and at its timers before it reads. On a socket that has
+/// nothing to read yet, a server that is exiting would hang up on a request that is on its way, and
+/// one that was frozen would answer it with 408.
+async fn first_bytes(socket: &mut Transport) -> io::Result<()> {
+    match socket {
+        Transport::Left(plain) => plain.peek(&mut [0]).await.map(drop),
+        Transport::Right(tls) => tls.fill_buf().await.map(drop),
+    }
+}
+
+/// Ends with `closing`, but not on the first poll, in which actix reads those first bytes.
+async fn after_first_read(closing: CancellationToken) {
+    tokio::task::yield_now().await;
+    closing.cancelled().await;
 }
 
 /// Takes the request's socket away from the server, and sends the head of `upgrade` on it. A client
@@ -119,5 +139,28 @@ impl AsyncWrite for Lent {
 
     fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context) -> Poll<io::Result<()>> {
         self.with(|socket| socket.poll_shutdown(cx)).unwrap_or(Poll::Ready(Ok(())))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::AsyncReadExt;
+
+    use super::*;
+
+    #[actix_web::test]
+    async fn a_server_that_is_closing_answers_a_request_that_it_has_not_begun_to_read() {
+        let (listener, closing) = (bind("127.0.0.1:0").unwrap(), CancellationToken::new());
+        let mut client = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
+        client.write_all(b"GET / HTTP/1.1\r\nhost: a\r\n\r\n").await.unwrap();
+        closing.cancel();
+        let server = serve(listener, None, closing, |_| {}).unwrap();
+        let handle = server.handle();
+        actix::spawn(server);
+
+        let mut reply = String::new();
+        let read = client.read_to_string(&mut reply).await;
+        handle.stop(false).await;
+        assert!(reply.starts_with("HTTP/1.1 404"), "{read:?} {reply}");
     }
 }

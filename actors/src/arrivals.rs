@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use holdover_storage::{Head, Notice, RunId, StorageError};
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{Mutex, mpsc, oneshot};
 
 use crate::boot::Boot;
 
@@ -13,17 +13,17 @@ const MAX_BATCH: usize = 128;
 
 type Reply<T> = oneshot::Sender<Result<Option<T>, StorageError>>;
 
-/// A place to ask one question about a run.
-pub(crate) struct Desk<T>(mpsc::Sender<(RunId, Reply<T>)>);
+/// One question about a run, which is put to the database together with others of its kind.
+pub(crate) struct Batched<T>(mpsc::Sender<(RunId, Reply<T>)>);
 
 struct Queue<T>(mpsc::Receiver<(RunId, Reply<T>)>);
 
-fn desk<T>() -> (Desk<T>, Queue<T>) {
+fn batched<T>() -> (Batched<T>, Queue<T>) {
     let (sender, receiver) = mpsc::channel(MAX_BATCH);
-    (Desk(sender), Queue(receiver))
+    (Batched(sender), Queue(receiver))
 }
 
-impl<T> Desk<T> {
+impl<T> Batched<T> {
     /// A statement that has begun goes on if the asker gives up, so no claim is left undriven.
     pub async fn ask(&self, run: RunId) -> Result<Option<T>, StorageError> {
         let (reply, answer) = oneshot::channel();
@@ -56,26 +56,39 @@ impl<T: Clone> Queue<T> {
 
 pub(crate) struct Arrivals {
     /// The checkpoint of the run that has the Runner which dials under this run's name.
-    pub peeks: Desk<Arc<Head>>,
+    pub peeks: Batched<Arc<Head>>,
     /// Claims the run if it has no owner. It is then in [`Boot::runs`].
-    pub claims: Desk<()>,
+    pub claims: Batched<()>,
     /// Asks the run's owner to let go.
-    pub releases: Desk<()>,
+    pub releases: Batched<()>,
+    /// Held while an unknown run is looked for among the imports. Anyone can dial for such a run,
+    /// so all who do share one database connection.
+    pub import_lookup: Mutex<()>,
 }
 
-pub(crate) struct Clerk(Queue<Arc<Head>>, Queue<()>, Queue<()>);
+/// The other end of [`Arrivals`]. Nothing is answered until this is [served](Self::serve).
+pub(crate) struct ArrivalQueues {
+    peeks: Queue<Arc<Head>>,
+    claims: Queue<()>,
+    releases: Queue<()>,
+}
 
 impl Arrivals {
-    pub fn new() -> (Self, Clerk) {
-        let (peeks, claims, releases) = (desk(), desk(), desk());
-        let arrivals = Self { peeks: peeks.0, claims: claims.0, releases: releases.0 };
-        (arrivals, Clerk(peeks.1, claims.1, releases.1))
+    pub fn new() -> (Self, ArrivalQueues) {
+        let (peeks, claims, releases) = (batched(), batched(), batched());
+        let arrivals = Self {
+            peeks: peeks.0,
+            claims: claims.0,
+            releases: releases.0,
+            import_lookup: Mutex::default(),
+        };
+        (arrivals, ArrivalQueues { peeks: peeks.1, claims: claims.1, releases: releases.1 })
     }
 }
 
-impl Clerk {
+impl ArrivalQueues {
     pub async fn serve(self, boot: Arc<Boot>) {
-        let (Self(peeks, claims, releases), store) = (self, &boot.node.store);
+        let (Self { peeks, claims, releases }, store) = (self, &boot.node.store);
         let peek = async |runs: &[RunId]| {
             let heads = store.peek_all_active(runs).await?;
             Ok(heads.into_iter().map(|(dialled, head)| (dialled, Arc::new(head))).collect())

@@ -12,9 +12,10 @@ use actix_http::ws::Codec as WebSocketCodec;
 use actix_ws::{Message, MessageStream, Session};
 use bytes::Bytes;
 use holdover_protocol::channel::Channel;
+use holdover_protocol::codec::{Binding, Codec};
 use holdover_protocol::credential::nonce;
 use holdover_protocol::handshake::{Challenged, CredentialKind, Grant, Hello};
-use holdover_protocol::message::{Binding, Codec, FromRunner, ToRunner, Welcome};
+use holdover_protocol::message::{FromRunner, ToRunner, Welcome};
 use holdover_protocol::{Identity, ProtocolError};
 use holdover_storage::{Head, RunId, ServerId, StorageError};
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -30,16 +31,18 @@ use crate::run::machine::{Input, LinkId};
 use crate::run::state::Admission;
 use crate::run::{Admit, Attach, Feeding, Frames, now, open_state};
 
-/// A Runner gives each step 2 s, and retries when it is closed on.
+/// For each step of the handshake. A Runner allows 2 s, and dials again if the socket is closed.
 const STEP: Duration = Duration::from_millis(1800);
 const WELCOME_TIMEOUT: Duration = Duration::from_secs(20);
 /// A machine can vanish without closing its sockets. The pings also keep a proxy's idle timeout off
 /// a quiet Runner.
 const PING_AFTER: Duration = Duration::from_secs(25);
-const MAX_SILENT_TICKS: u32 = 2;
-const FRAMES_PER_LOT: usize = 256;
-const BYTES_PER_LOT: usize = 1024 * 1024;
-/// A Runner's ping waits behind its backlog, so whoever works through one must speak up unasked.
+const MAX_UNANSWERED_PINGS: u32 = 2;
+/// Frames go to the run in batches. While one is full, the socket is not read.
+const FRAMES_PER_BATCH: usize = 256;
+const BYTES_PER_BATCH: usize = 1024 * 1024;
+/// A Runner's ping waits behind its backlog of frames. Pongs are sent unasked while that is read,
+/// or the Runner would take the server for dead.
 const BYTES_PER_PONG: usize = 512 * 1024;
 /// Above the most commands that a run can have without results.
 const OUTBOUND_MESSAGES: usize = 512;
@@ -84,7 +87,7 @@ impl Greeter {
     }
 
     async fn attend(self, run: Option<RunId>, mut socket: Socket) {
-        // Boxed, so that its room is given back.
+        // Boxed, so that the task does not keep the handshake's memory for the connection's life.
         let greeted = Box::pin(socket.greet(&self.boot, run)).await;
         drop(self.permit);
         match greeted {
@@ -176,7 +179,11 @@ async fn peek(
     {
         return Ok(Some(head));
     }
-    match boot.node.store.imported(&hello.claims.identity.run_id).await? {
+    let imported = {
+        let _alone = boot.arrivals.import_lookup.lock().await;
+        boot.node.store.imported(&hello.claims.identity.run_id).await?
+    };
+    match imported {
         Some((run, _)) => Ok(boot.arrivals.peeks.ask(run).await?),
         None => Ok(None),
     }
@@ -247,22 +254,22 @@ impl Connection {
         let codec = Codec::new(self.identity.clone(), binding);
         self.send(socket, &codec, &ToRunner::Welcome(welcome)).await?;
 
-        // Frames are opened while the run is busy with the last lot, up to a limit, since they
-        // take several times the room in the socket's buffers.
+        // Frames are opened while the run is busy with the last batch, as they would take several
+        // times the room if they waited in the socket's buffers.
         let turn = Arc::new(Semaphore::new(1));
         let (mut bytes, mut since_pong) = (0, 0);
         let mut ticks = interval_at(Instant::now() + PING_AFTER, PING_AFTER);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let mut silent_ticks = 0;
+        let mut unanswered_pings = 0;
         loop {
-            let has_room = self.frames.len() < FRAMES_PER_LOT && bytes < BYTES_PER_LOT;
+            let has_room = self.frames.len() < FRAMES_PER_BATCH && bytes < BYTES_PER_BATCH;
             tokio::select! {
                 biased;
                 message = self.outbound.recv() => {
                     self.send(socket, &codec, &*message.ok_or(Ended::Closed)?).await?;
                 }
                 message = socket.next(), if has_room => {
-                    silent_ticks = 0;
+                    unanswered_pings = 0;
                     bytes += self.open(socket, &codec, message?).await?;
                 }
                 permit = turn.clone().acquire_owned(), if !self.frames.is_empty() => {
@@ -274,8 +281,8 @@ impl Connection {
                     }
                 }
                 _ = ticks.tick(), if has_room => {
-                    silent_ticks += 1;
-                    if silent_ticks > MAX_SILENT_TICKS {
+                    unanswered_pings += 1;
+                    if unanswered_pings > MAX_UNANSWERED_PINGS {
                         return Err(Ended::Late);
                     }
                     socket.send(Message::Ping(Bytes::new())).await?;

@@ -1,6 +1,7 @@
 //! The server's HTTP clients, and whom they trust.
 
 use std::error::Error;
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -72,11 +73,34 @@ impl Clients {
     }
 }
 
+/// A response's body, or `None` if it has more than `max_bytes`.
+pub(crate) async fn read_at_most(
+    mut response: reqwest::Response,
+    max_bytes: usize,
+) -> reqwest::Result<Option<Vec<u8>>> {
+    let mut body = Vec::new();
+    while let Some(chunk) = response.chunk().await? {
+        body.extend_from_slice(&chunk);
+        if body.len() > max_bytes {
+            return Ok(None);
+        }
+    }
+    Ok(Some(body))
+}
+
 /// Why a request failed, without its URL, which may hold a secret.
 pub(crate) fn explain(error: reqwest::Error) -> String {
-    let error = error.without_url();
-    let causes = std::iter::successors(Some(&error as &dyn Error), |cause| (*cause).source());
-    causes.last().map(ToString::to_string).unwrap_or_default()
+    causes(&error.without_url()).last().map(ToString::to_string).unwrap_or_default()
+}
+
+/// Whether nothing listens at the address.
+pub(crate) fn is_refused(error: &reqwest::Error) -> bool {
+    let mut io_errors = causes(error).filter_map(|cause| cause.downcast_ref::<io::Error>());
+    io_errors.any(|error| error.kind() == io::ErrorKind::ConnectionRefused)
+}
+
+fn causes(error: &reqwest::Error) -> impl Iterator<Item = &(dyn Error + 'static)> {
+    std::iter::successors(Some(error as &dyn Error), |cause| (*cause).source())
 }
 
 /// A peer is dialled by an address that its certificate seldom names. So it may also show this
@@ -145,7 +169,7 @@ mod tests {
             ["own", "public", "10.0.0.1", "other", "public"].map(certify);
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates([&public, &addressed, &other].map(Clone::clone));
-        #[allow(deprecated)]
+        #[allow(deprecated)] // As above.
         let verifier = PeerVerifier {
             own: Some(own.clone()),
             public_name: "public".try_into().ok(),

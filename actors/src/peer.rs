@@ -1,6 +1,5 @@
 //! Links to other servers: one to notice a busy peer's death, and one for a run's live output.
 
-use std::error::Error;
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,6 +17,7 @@ use tokio_util::io::StreamReader;
 use crate::backoff::Backoff;
 use crate::boot::Boot;
 use crate::controller::Node;
+use crate::http::is_refused;
 use crate::log::{Cursor, Entry};
 use crate::registry::Event;
 
@@ -27,9 +27,11 @@ pub const PEER_PATH: &str = "/internal/v1/servers";
 /// A relayed feed has an empty line this often, so that a frozen owner is noticed.
 pub const HEARTBEAT: Duration = Duration::from_secs(1);
 
-/// A socket can close before Postgres sees the death, so the first few failures each start a pass.
-/// After those, a peer that cannot be reached is left to its lease.
-const TELLING_FAILURES: u32 = 8;
+/// A socket can close before Postgres sees the death, so the first few failures each start a
+/// reconcile. After those, a peer that cannot be reached is left to its lease.
+const REPORTED_FAILURES: u32 = 8;
+/// For a peer's answer, and for each line of it.
+const PATIENCE: Duration = HEARTBEAT.saturating_mul(3);
 const MAX_LINE_BYTES: usize = 64 * 1024 * 1024;
 
 impl Node {
@@ -66,13 +68,13 @@ impl Node {
         server: ServerId,
         address: &str,
         path: &str,
-    ) -> Result<Response, Silence> {
+    ) -> Result<Response, NoAnswer> {
         let request = self.peer_request(Method::GET, server, address, path);
-        match timeout(HEARTBEAT * 3, request.send()).await {
+        match timeout(PATIENCE, request.send()).await {
             Ok(Ok(response)) if response.status().is_success() => Ok(response),
-            Ok(Ok(response)) if response.status() == StatusCode::GONE => Err(Silence::Gone),
-            Ok(Err(error)) if is_refusal(&error) => Err(Silence::Gone),
-            _ => Err(Silence::Unexplained),
+            Ok(Ok(response)) if response.status() == StatusCode::GONE => Err(NoAnswer::Gone),
+            Ok(Err(error)) if is_refused(&error) => Err(NoAnswer::Gone),
+            _ => Err(NoAnswer::Unexplained),
         }
     }
 
@@ -84,7 +86,7 @@ impl Node {
         path: &str,
     ) -> Option<String> {
         let response = self.ask_peer(server, address, path).await.ok()?;
-        timeout(HEARTBEAT * 3, response.text()).await.ok()?.ok()
+        timeout(PATIENCE, response.text()).await.ok()?.ok()
     }
 
     /// A run's entries from its owner. It ends when the owner's feed does, or falls silent.
@@ -100,7 +102,7 @@ impl Node {
         let body = StreamReader::new(body.map_err(io::Error::other));
         let lines = FramedRead::new(body, LinesCodec::new_with_max_length(MAX_LINE_BYTES));
         Some(futures::stream::unfold(lines, async |mut lines| {
-            let line = timeout(HEARTBEAT * 3, lines.next()).await.ok()??.ok()?;
+            let line = timeout(PATIENCE, lines.next()).await.ok()??.ok()?;
             let entries =
                 if line.is_empty() { Vec::new() } else { serde_json::from_str(&line).ok()? };
             Some((entries, lines))
@@ -108,19 +110,10 @@ impl Node {
     }
 }
 
-enum Silence {
+enum NoAnswer {
     /// Nothing listens at its address, or another boot does.
     Gone,
     Unexplained,
-}
-
-fn is_refusal(error: &reqwest::Error) -> bool {
-    let mut causes = std::iter::successors(error.source(), |cause| (*cause).source());
-    causes.any(|cause| {
-        cause
-            .downcast_ref::<io::Error>()
-            .is_some_and(|e| e.kind() == io::ErrorKind::ConnectionRefused)
-    })
 }
 
 /// Holds a silent link to a busy peer for as long as it is polled, and tells of each break.
@@ -138,10 +131,10 @@ pub(crate) async fn watch(boot: Arc<Boot>, server: ServerId, address: String) {
                 }
                 Event::Reconcile
             }
-            Err(Silence::Gone) => Event::Suspect(server),
-            Err(Silence::Unexplained) => Event::Reconcile,
+            Err(NoAnswer::Gone) => Event::Suspect(server),
+            Err(NoAnswer::Unexplained) => Event::Reconcile,
         };
-        if failures < TELLING_FAILURES {
+        if failures < REPORTED_FAILURES {
             failures += 1;
             boot.registry.do_send(event);
         }

@@ -60,7 +60,7 @@ pub(crate) async fn keep_dialling(
             let greeted = socket.greet(&boot, Some(run)).await;
             Ok::<_, String>((greeted.map_err(|ended| ended.to_string())?, socket))
         };
-        // Boxed, so that its room is given back.
+        // Boxed, so that the task does not keep the handshake's memory.
         match Box::pin(attempt).await {
             Ok((connection, socket)) => {
                 let opened = Instant::now();

@@ -1,4 +1,4 @@
-//! A WebSocket to a Runner, whichever end opened it. It keeps no room for a message that has passed.
+//! A WebSocket to a Runner, whichever end opened it. Its buffers shrink after a long message.
 
 use std::io::ErrorKind::InvalidData;
 use std::time::Duration;
@@ -9,6 +9,7 @@ use bytes::{Bytes, BytesMut};
 use futures::{SinkExt, StreamExt};
 use holdover_protocol::{MAX_HANDSHAKE_BYTES, ProtocolError, fragments};
 use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::task::coop::consume_budget;
 use tokio::time::timeout;
 use tokio_util::codec::Framed;
 
@@ -74,6 +75,8 @@ impl Socket {
 
     /// A whole text, a ping, or some other sign of life. Nothing is lost if this is dropped.
     pub async fn next(&mut self) -> Result<Message, Ended> {
+        // One read can bring thousands of tiny frames, and other sockets share this thread.
+        consume_budget().await;
         let (fragment, is_last) = match self.wire.next().await? {
             Message::Continuation(Item::FirstText(part) | Item::Continue(part)) => (part, false),
             Message::Continuation(Item::Last(part)) => (part, true),
@@ -223,6 +226,20 @@ mod tests {
                 matches!(socket.next_text().await, Err(Ended::Refused(why)) if why == TOO_LONG)
             );
         }
+    }
+
+    #[tokio::test]
+    async fn a_flood_of_empty_frames_leaves_the_thread_to_others_now_and_then() {
+        let (mut socket, mut peer) = pair();
+        for _ in 0..1000 {
+            peer.send(Message::Pong(Bytes::new())).await.unwrap();
+        }
+        peer.send(long(3)).await.unwrap();
+        tokio::task::yield_now().await;
+
+        let mut text = std::pin::pin!(socket.next_text());
+        assert!(futures::poll!(&mut text).is_pending());
+        assert_eq!(text.await.unwrap(), "xxx");
     }
 
     #[tokio::test]
