@@ -37,6 +37,7 @@ impl Controller {
         &self,
         run: &RunRecord,
         change: GoalChange,
+        idempotency_key: Option<&str>,
     ) -> Result<(), RequestError> {
         if let GoalChange::Set { objective, token_budget } = &change {
             check_text("objective", objective)?;
@@ -48,9 +49,6 @@ impl Controller {
                 return Err(RequestError::Invalid(rule));
             }
         }
-        if run.summary.started_at.is_none() {
-            return Err(RequestError::NotRunning);
-        }
-        self.post(run, &Control::Goal(change), RequestError::NotRunning).await
+        self.post_to_turn(run, &Control::Goal(change), idempotency_key).await
     }
 }

@@ -7,7 +7,10 @@ use crate::{Keyring, OpenError};
 
 /// Append only. Each must be additive, so that the previous release still runs on the result; one
 /// that cannot be has to raise `oldest_reader` and `oldest_release` in the `format` table.
-const MIGRATIONS: &[&str] = &[include_str!("../migrations/0001_initial.sql")];
+const MIGRATIONS: &[&str] = &[
+    include_str!("../migrations/0001_initial.sql"),
+    include_str!("../migrations/0002_repeated_requests.sql"),
+];
 
 pub(crate) async fn prepare(dialer: &Dialer, keyring: &Keyring) -> Result<(), OpenError> {
     let name = dialer.server.read().application_name();
