@@ -11,8 +11,8 @@ use crate::connection::Ingress;
 /// False once this server has lost the run.
 pub(crate) type MayStart = Arc<dyn Fn() -> bool + Send + Sync>;
 
-/// The environment could not be asked, which says nothing of its Runners. The text is shown on the
-/// run and stored in the clear, so it holds no secret and no agent content.
+/// The environment could not be asked, which says nothing of its Runners. The run's company can
+/// read the text, so it must hold none of the operator's secrets.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
 pub struct Fault(String);

@@ -1,26 +1,27 @@
-//! Where Runners live.
+//! Where Runners live, and how they are launched, found and ended there.
 //!
-//! Each kind of environment is a `Driver`. What is done on a Runner's machine is written once, in
-//! [`Site`]: the server calls it for `local`, and elsewhere a `holdover` there does, on request.
+//! ```text
+//! run ─▶ Driver ─┬─ local ────────────────────────────────────▶ Site ─▶ Runner
+//!                ├─ host ──────── HTTP ───▶ `holdover host` ──▶ Site ─▶ Runner
+//!                ├─ ssh, daytona ─ shell ─▶ `holdover site` ──▶ Site ─▶ Runner
+//!                └─ external ─── a script ▶ `holdover task` ──▶ Site ─▶ Runner
+//! ```
+//!
+//! | Module | Job |
+//! | --- | --- |
+//! | `driver` | What a run asks of any environment |
+//! | `kinds` | The server's side: a driver for each kind of environment |
+//! | `site` | The Runners' side: what is done on their machine, whichever driver asks |
+//! | `host`, `place`, `process` | Which machine, directories and process are a Runner's |
+//! | `runner_log` | Fetching a Runner's log for the API |
 
-mod command;
-mod daytona;
 mod driver;
-mod drivers;
-mod external;
-mod launch;
-mod logs;
-mod marker;
+mod host;
+mod kinds;
 mod place;
 mod process;
-mod remote;
-mod request;
-mod service;
+mod runner_log;
 mod site;
-mod ssh;
-mod staged;
-mod stranger;
-mod task;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -34,32 +35,30 @@ use serde::{Deserialize, Serialize};
 
 pub use self::driver::Fault;
 pub(crate) use self::driver::{Driver, MayStart, Route};
-pub(crate) use self::drivers::Drivers;
-pub use self::place::{Host, Place, path_component, session_dir};
+pub use self::host::Host;
+pub(crate) use self::kinds::Drivers;
+pub use self::place::Place;
+pub(crate) use self::place::path_component;
 pub use self::process::Process;
-use self::remote::{Courier, Remote};
-pub use self::request::{MAX_REQUEST_BYTES, SITE_PATH};
-pub use self::site::Site;
-use self::staged::{Input, Program, Shell, Staged};
+pub use self::site::{MAX_REQUEST_BYTES, SITE_PATH, Site};
 
 /// How much of a Runner's log is read, from its end.
 const LOG_BYTES: usize = 256 * 1024;
-/// JSON takes up to six bytes for one.
-const MAX_REPLY_BYTES: usize = 8 * LOG_BYTES;
-/// How much of it goes into a run's error.
+/// How much of that log goes into a run's error.
 const DIAGNOSTIC_BYTES: usize = 1024;
+/// The longest reply of another machine. That is a log, of which JSON can make one byte six.
+const MAX_REPLY_BYTES: usize = 8 * LOG_BYTES;
 
 /// What an environment knows of a Runner.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Presence {
+    /// Its process runs.
     Alive(Process),
     /// Alive, in an environment that names no process.
     Running,
     /// Proven. `diagnostics` is the end of its stderr, or why it could not be started.
-    Exited {
-        diagnostics: String,
-    },
+    Exited { diagnostics: String },
     /// There is none of that name. A launch that is still under way could yet make one.
     Absent,
     /// It has exited, along with its agent, and its directory is gone.
@@ -72,8 +71,10 @@ pub enum Presence {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Swept {
+    /// There was none.
     Absent,
     Removed,
+    /// A Runner may live there, or it could not be removed.
     Left,
     /// The environment is not set to remove it, and was not asked.
     Kept,
@@ -93,6 +94,7 @@ pub struct Launch {
     pub private_network: bool,
     pub version: String,
     pub digest: String,
+    /// How long the Runner goes on without any server.
     pub grace: Duration,
     /// After this much silence the built-in Runner redials.
     pub silence: Duration,
@@ -103,9 +105,4 @@ pub struct Launch {
     /// This server or another may have attempted it before.
     #[serde(skip)]
     pub repeated: bool,
-}
-
-/// At most the last `bytes` of a text.
-fn tail(text: &str, bytes: usize) -> &str {
-    &text[text.ceil_char_boundary(text.len().saturating_sub(bytes))..]
 }

@@ -1,60 +1,20 @@
-//! The machine and the directories of a Runner.
+//! Where one launch of a Runner is: its host, and its paths there.
 
 use std::cmp::Reverse;
 use std::fmt::Write;
-use std::path::{Path, PathBuf};
-use std::{fs, io};
+use std::fs;
+use std::path::PathBuf;
 
-use holdover_config::environment::{Environment, Kind};
+use holdover_config::environment::Environment;
 use holdover_storage::{Lineage, SessionId};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-/// The kernel gives its first pid namespace this fixed number. A container has one of its own.
-const FIRST_NAMESPACE: &str = "pid:[4026531836]";
+use super::Host;
+
+/// How the names of a launch's directory and of its marker begin.
 const DIRECTORY: &str = "runner-";
 const MARKER: &str = "launch-";
-
-/// The scope in which a pid means something.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Host {
-    /// Only for people: it can change while everything runs on.
-    pub name: String,
-    /// The kernel's boot and the pid namespace, or the name of a remote environment.
-    pub scope: String,
-    /// A deploy replaces it along with its server.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub container: bool,
-}
-
-impl Host {
-    pub fn current() -> io::Result<Self> {
-        let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id")?;
-        let namespace = fs::read_link("/proc/self/ns/pid")?;
-        Ok(Self {
-            name: nix::unistd::gethostname()?.to_string_lossy().into_owned(),
-            scope: format!("{}/{}", boot.trim(), namespace.display()),
-            container: namespace != Path::new(FIRST_NAMESPACE),
-        })
-    }
-
-    /// Where an environment puts the Runners of a server on `here`.
-    pub(crate) fn of(environment: &Environment, here: &Self) -> Self {
-        let name = environment.name.clone();
-        match &environment.kind {
-            Kind::Local(local) => {
-                Self { container: local.container.unwrap_or(here.container), ..here.clone() }
-            }
-            _ => Self { scope: format!("environment/{name}"), name, container: false },
-        }
-    }
-}
-
-impl PartialEq for Host {
-    fn eq(&self, other: &Self) -> bool {
-        self.scope == other.scope
-    }
-}
 
 /// One launch of one Runner. A session's launches are ordered by `(run_number, launch)`.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -83,7 +43,7 @@ impl Place {
 
     /// Stands for the session, and for none of its launches.
     pub(crate) fn of_session(here: &Host, environment: &Environment, session: SessionId) -> Self {
-        let session_dir = session_dir(&environment.state_dir, session);
+        let session_dir = environment.state_dir.join("sessions").join(session.to_string());
         Self { host: Host::of(environment, here), session_dir, run_number: 0, launch: 0 }
     }
 
@@ -108,7 +68,7 @@ impl Place {
         (self.run_number, self.launch) < (other.run_number, other.launch)
     }
 
-    /// It goes with the Runner.
+    /// The Runner's own directory, which is removed when it has ended.
     pub(super) fn dir(&self) -> PathBuf {
         self.session_dir.join(format!("{DIRECTORY}{}", self.label()))
     }
@@ -129,7 +89,7 @@ impl Place {
         self.marker().with_extension("log")
     }
 
-    /// It outlives each Runner, because the provider keeps its session there.
+    /// The agent's home. It outlives each Runner, because the provider keeps its session there.
     pub(crate) fn home(&self) -> PathBuf {
         self.session_dir.join("home")
     }
@@ -156,12 +116,8 @@ impl Place {
     }
 }
 
-pub fn session_dir(state_dir: &Path, session: SessionId) -> PathBuf {
-    state_dir.join("sessions").join(session.to_string())
-}
-
 /// A name as one path component that no other name shares, and that leads nowhere else.
-pub fn path_component(name: &str) -> String {
+pub(crate) fn path_component(name: &str) -> String {
     const LONGEST: usize = 160;
     let mut component = String::new();
     for (index, c) in name.char_indices() {

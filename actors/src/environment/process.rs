@@ -1,5 +1,6 @@
-//! Telling a process from a later one with the same pid.
+//! A Runner's process, told from any later one with the same pid.
 
+use holdover_protocol::Identity;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::{Pid, getsid};
 use procfs::ProcError;
@@ -17,8 +18,9 @@ fn stat(pid: u32) -> Result<Stat, ProcError> {
     procfs::process::Process::new(pid.cast_signed())?.stat()
 }
 
+/// The state is that of the first thread. Others can outlive it, and still write and hold locks.
 fn is_running(stat: &Stat) -> bool {
-    !matches!(stat.state, 'Z' | 'X')
+    !matches!(stat.state, 'Z' | 'X') || stat.num_threads > 1
 }
 
 impl Process {
@@ -26,7 +28,27 @@ impl Process {
         Ok(Self { pid, start: stat(pid)?.starttime })
     }
 
-    /// Only on proof. A failure to look, such as for want of a file descriptor, proves nothing.
+    /// Finds a Runner that another controller launched, for an import.
+    ///
+    /// It is the one process here that has the Runner's ids on its command line and leads a
+    /// session. Only such a one can be ended with its agent and nothing else. This blocks.
+    pub(crate) fn of_runner(identity: &Identity) -> Option<Self> {
+        let flags = [
+            ["--runner-id", &identity.runner_instance_id],
+            ["--environment-lease-id", &identity.environment_lease_id],
+            ["--session-id", &identity.normalized_session_id],
+        ];
+        let runner = |process: procfs::process::Process| {
+            let (stat, arguments) = (process.stat().ok()?, process.cmdline().ok()?);
+            let named = flags.iter().all(|flag| arguments.windows(2).any(|pair| pair == flag));
+            let found = Self { pid: stat.pid.cast_unsigned(), start: stat.starttime };
+            (named && stat.session == stat.pid).then_some(found)
+        };
+        let mut runners = procfs::process::all_processes().ok()?.flatten().filter_map(runner);
+        runners.next().filter(|_| runners.next().is_none())
+    }
+
+    /// True only on proof. A failure to look, as for want of a file descriptor, proves nothing.
     pub(super) fn has_exited(self) -> bool {
         match stat(self.pid) {
             Ok(stat) => stat.starttime != self.start || !is_running(&stat),
@@ -55,5 +77,19 @@ impl Process {
         let members =
             stats.filter(|stat| stat.session == self.pid.cast_signed() && is_running(stat));
         members.inspect(|member| _ = kill(Pid::from_raw(member.pid), signal)).count() > 0
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_process_runs_until_its_last_thread_has_ended() {
+        let mut stat = stat(std::process::id()).unwrap();
+        (stat.state, stat.num_threads) = ('Z', 2);
+        assert!(is_running(&stat));
+        stat.num_threads = 1;
+        assert!(!is_running(&stat));
     }
 }

@@ -12,8 +12,9 @@ use std::process::Stdio;
 use holdover_protocol::TICKET_VARIABLE;
 use tokio::process::Command;
 
+use super::Site;
 use super::marker::{Marker, create_dir, open_log};
-use super::{Launch, MayStart, Process, Site};
+use crate::environment::{Launch, MayStart, Process};
 
 /// The Runner's command line arrives as arguments, so the shell never reads any of it as code.
 const GATE: &str = r#"read -r _ && exec "$@" </dev/null"#;
@@ -22,7 +23,7 @@ const GATE: &str = r#"read -r _ && exec "$@" </dev/null"#;
 const INHERITED: [&str; 5] = ["PATH", "LANG", "LC_ALL", "TZ", "TMPDIR"];
 
 /// `may_start` is asked at the last moment, when the marker would show the child to a successor.
-pub(super) fn start(launch: &Launch, site: &Site, may_start: &MayStart) -> io::Result<()> {
+pub(super) fn spawn(launch: &Launch, site: &Site, may_start: &MayStart) -> io::Result<()> {
     let place = &launch.place;
     create_dir(&place.home(), 0o700)?;
     create_dir(&launch.workspace, 0o777)?;

@@ -1,4 +1,4 @@
-//! What a machine's disk says of a launch. All of this blocks.
+//! A launch's marker and log, and what they prove of its Runner. All of this blocks.
 
 use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
 use std::io::{self, ErrorKind, Read, Seek, SeekFrom};
@@ -8,7 +8,7 @@ use std::path::Path;
 use nix::fcntl::OFlag;
 use serde::{Deserialize, Serialize};
 
-use super::{Host, Place, Process};
+use crate::environment::{Host, Place, Process};
 
 /// Says what became of a launch. It is a symlink's target, which appears whole or not at all. It
 /// outlives the Runner, so that a request which comes late starts nothing.
@@ -25,8 +25,10 @@ pub(super) enum Marker {
 
 /// What can be proved of a launch from this host.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Trace {
+pub(super) enum Evidence {
+    /// It has not begun, but still could.
     Unmarked,
+    /// It began on this host, as this process.
     Here(Process),
     /// It runs in another container or on another machine, which has this disk too.
     Elsewhere,
@@ -53,7 +55,7 @@ impl Marker {
     }
 }
 
-impl Trace {
+impl Evidence {
     pub fn of(place: &Place, host: &Host, known: Option<Process>) -> io::Result<Self> {
         if let Some(process) = known {
             return Ok(Self::Here(process));
@@ -80,7 +82,8 @@ impl Trace {
     }
 }
 
-/// A Runner's stderr. Whoever has it open holds the lock that [`Trace::of`] tries.
+/// Opens the file for a Runner's stderr. Whoever has it open holds the lock that
+/// [`Evidence::of`] tries.
 pub(super) fn open_log(place: &Place) -> io::Result<File> {
     let log =
         OpenOptions::new().create(true).append(true).read(true).mode(0o600).open(place.log())?;

@@ -1,4 +1,5 @@
-//! One Runner as the whole life of a container or a job, for the `external` environment.
+//! `holdover task`: the main process of a container or a job that exists for one Runner, in an
+//! `external` environment.
 
 use std::io::{self, Read, Seek, Write};
 use std::sync::Arc;
@@ -7,8 +8,8 @@ use std::time::Duration;
 use tokio_util::sync::CancellationToken;
 
 use super::marker::read_log;
-use super::request::Request;
-use super::{Fault, Place, Presence, Site};
+use super::{Request, Site};
+use crate::environment::{Fault, Place, Presence};
 
 const POLL: Duration = Duration::from_millis(100);
 
@@ -17,13 +18,13 @@ impl Site {
     /// `stop` is cancelled. Then nothing is left of it.
     pub async fn run_task(&self, request: &[u8], stop: &CancellationToken) -> Result<(), Fault> {
         let Request::Launch(launch) = Request::parse(request)? else {
-            return Err(Fault::new("the request is no launch"));
+            return Err(Fault::new("the request is not a launch"));
         };
         let (place, mut copied) = (launch.place.clone(), 0);
-        let process = match self.start(*launch, Arc::new(|| true)).await {
+        let process = match self.launch(*launch, Arc::new(|| true)).await {
             Presence::Alive(process) => process,
             Presence::Exited { diagnostics } => {
-                self.retire(&place, None, Duration::ZERO).await;
+                self.terminate(&place, None, Duration::ZERO).await;
                 return Err(Fault::new(format!("the Runner has exited. {diagnostics}")));
             }
             _ => return Err(Fault::new("another task has launched this Runner")),
@@ -33,7 +34,7 @@ impl Site {
             let _ = copy_log(&place, &mut copied);
             stop.run_until_cancelled(tokio::time::sleep(POLL)).await;
         }
-        let ended = self.retire(&place, Some(process), Duration::ZERO).await;
+        let ended = self.terminate(&place, Some(process), Duration::ZERO).await;
         let _ = copy_log(&place, &mut copied);
         match ended {
             Presence::Removed => Ok(()),

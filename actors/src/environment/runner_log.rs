@@ -1,4 +1,5 @@
-//! Finding a run's Runner from what is stored in the clear, which outlasts its checkpoint.
+//! Fetching the log of a run's Runner. It is found by the run's summary, which outlasts its
+//! checkpoint.
 
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;

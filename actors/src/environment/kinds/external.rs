@@ -1,4 +1,4 @@
-//! Tasks that the operator's own commands launch, probe and stop.
+//! The `external` kind: tasks that the operator's own commands launch, probe and stop.
 
 use std::cmp::Reverse;
 use std::path::PathBuf;
@@ -10,35 +10,35 @@ use holdover_config::environment::External;
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
-use super::command::{self, Output};
-use super::request::Request;
-use super::{
-    DIAGNOSTIC_BYTES, Driver, Fault, LOG_BYTES, Launch, MayStart, Place, Presence, Process, Swept,
-    tail,
-};
+use super::subprocess::{self, Output, tail};
 use crate::backoff::Backoff;
+use crate::environment::site::Request;
+use crate::environment::{
+    DIAGNOSTIC_BYTES, Driver, Fault, LOG_BYTES, Launch, MayStart, Place, Presence, Process, Swept,
+};
 
+/// For each command but `launch`.
 const LIMIT: Duration = Duration::from_secs(60);
-/// Launches count apart, so that slow ones hold up no Stop.
+/// How many run at once. Launches count apart, so that slow ones hold up no Stop.
 const MAX_COMMANDS: usize = 16;
 /// A shorter value is more likely a setting than a secret, and hiding it would garble the text.
 const SHORTEST_SECRET: usize = 8;
 
-pub(super) struct Commands {
+pub(super) struct ExternalDriver {
     settings: External,
     state_dir: PathBuf,
     launches: Semaphore,
     others: Semaphore,
 }
 
-impl Commands {
+impl ExternalDriver {
     pub fn new(settings: External, state_dir: PathBuf) -> Self {
         let [launches, others] = [MAX_COMMANDS; 2].map(Semaphore::new);
         Self { settings, state_dir, launches, others }
     }
 
     fn command(&self, words: &[String], place: &Place) -> tokio::process::Command {
-        let mut command = command::program(words.first().map_or("", String::as_str));
+        let mut command = subprocess::command(words.first().map_or("", String::as_str));
         command
             .args(words.iter().skip(1))
             .envs(self.settings.env.iter().map(|(name, value)| (name, value.expose())))
@@ -52,7 +52,7 @@ impl Commands {
 
     async fn run(&self, what: &str, words: &[String], place: &Place) -> Result<String, Fault> {
         let _turn = self.others.acquire().await;
-        let output = command::run(self.command(words, place), &[], LIMIT).await?;
+        let output = subprocess::run(self.command(words, place), &[], LIMIT).await?;
         self.stdout(what, output, place, Vec::new())
     }
 
@@ -71,7 +71,7 @@ impl Commands {
         secrets.extend(self.settings.env.values().map(Secret::expose));
         output.stderr = redact(output.stderr, secrets);
         let failure = format!("the {what} command {}", output.ending());
-        let stderr = Fault::new(output.last_words());
+        let stderr = Fault::new(output.stderr_tail());
         tracing::warn!(runner = name(place), %stderr, "{failure}");
         Err(Fault::new(format!("{failure}. The server's log has its stderr.")))
     }
@@ -85,7 +85,7 @@ impl Commands {
         if !may_start() {
             return Err(Fault::new("this server has lost the run"));
         }
-        let output = command::run(command, &request, self.settings.launch_timeout).await?;
+        let output = subprocess::run(command, &request, self.settings.launch_timeout).await?;
         let secrets = launch.env.values().map(Secret::expose).chain([launch.ticket.expose()]);
         self.stdout("launch", output, &launch.place, secrets.collect()).map(drop)
     }
@@ -109,7 +109,7 @@ fn redact(text: String, mut secrets: Vec<&str>) -> String {
 }
 
 #[async_trait]
-impl Driver for Commands {
+impl Driver for ExternalDriver {
     /// The command need not be idempotent, so it is run at most once for each Runner.
     async fn launch(&self, launch: Launch, may_start: MayStart) -> Result<Presence, Fault> {
         if launch.repeated {

@@ -9,13 +9,14 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::process::Command;
 use tokio::time::timeout;
 
-use super::{Fault, MAX_REPLY_BYTES, tail};
+use crate::environment::{Fault, MAX_REPLY_BYTES};
 
-/// What a program has left running may keep its pipes open for good.
+/// How long the pipes are read after the program has exited. What it has left running may keep
+/// them open for good.
 const DRAIN: Duration = Duration::from_millis(250);
 
 /// The end of what a program printed.
-pub(crate) struct Output {
+pub(super) struct Output {
     /// `None` after a signal.
     pub code: Option<i32>,
     pub stdout: String,
@@ -29,22 +30,22 @@ impl Output {
     }
 
     pub fn failure(&self, what: &str) -> Fault {
-        Fault::new(format!("{what} {}. {}", self.ending(), self.last_words()))
+        Fault::new(format!("{what} {}. {}", self.ending(), self.stderr_tail()))
     }
 
     pub fn ending(&self) -> String {
         self.code.map_or("was killed".into(), |code| format!("exited with {code}"))
     }
 
-    /// They are the likeliest to name the cause.
-    pub fn last_words(&self) -> &str {
+    /// The end of its stderr, which is likeliest to name the cause.
+    pub fn stderr_tail(&self) -> &str {
         tail(&self.stderr, 500)
     }
 }
 
-/// It has the server's environment, but for Holdover's own variables.
-pub(super) fn program(name: &str) -> Command {
-    let mut command = Command::new(name);
+/// A command with the server's variables, except for Holdover's own.
+pub(super) fn command(program: &str) -> Command {
+    let mut command = Command::new(program);
     for (name, _) in std::env::vars_os() {
         if name.as_encoded_bytes().starts_with(b"HOLDOVER_") || name == "DATABASE_URL" {
             command.env_remove(name);
@@ -108,6 +109,11 @@ async fn keep_end(pipe: Option<impl AsyncRead + Unpin>, kept: &mut Vec<u8>) {
     }
 }
 
+/// At most the last `bytes` of a text.
+pub(super) fn tail(text: &str, bytes: usize) -> &str {
+    &text[text.ceil_char_boundary(text.len().saturating_sub(bytes))..]
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -118,7 +124,7 @@ mod tests {
         let mut limit = Duration::from_millis(50);
         // On a busy machine the script may not get that far at first.
         while file.metadata().unwrap().len() == 0 {
-            let mut script = program("sh");
+            let mut script = command("sh");
             let hang = r#"exec >>"$0"; flock --shared 1; sleep 200 & echo; wait"#;
             script.args(["-c", hang]).arg(&path);
             let fault = run(script, &[], limit).await.err().unwrap();

@@ -2,17 +2,17 @@
 
 use super::api::Sandbox;
 
-/// A new sandbox is told to delete itself this many minutes after it stops, and is relieved of that
-/// just before its first Runner. So one that no server ever comes back for does not stay.
+/// Until just before its first Runner, a sandbox is set to delete itself this many minutes after it
+/// stops. So one that no server ever comes back for does not stay.
 pub(super) const UNUSED_AUTO_DELETE: i32 = 1;
 
+/// What a sandbox's state says of the processes in it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Life {
-    Running,
-    /// No process runs in it.
-    Empty,
-    /// Its processes may be alive, but cannot be asked.
-    Unclear,
+pub(super) enum Processes {
+    Reachable,
+    Gone,
+    /// They may be alive.
+    Unreachable,
 }
 
 /// The next step towards a sandbox that a Runner can be launched in.
@@ -25,7 +25,8 @@ pub(super) enum Step {
     /// It failed, and may hold a workspace.
     GiveUp,
     SetAutoStop,
-    Keep,
+    /// Its first Runner is next, so it must no longer delete itself.
+    CancelAutoDelete,
     Ready,
 }
 
@@ -38,12 +39,12 @@ impl Sandbox {
         self.auto_delete_interval == Some(UNUSED_AUTO_DELETE.into())
     }
 
-    pub fn life(&self) -> Life {
+    pub fn processes(&self) -> Processes {
         match self.state() {
-            "started" => Life::Running,
-            "stopped" | "archiving" | "archived" | "destroyed" => Life::Empty,
-            _ if self.is_unused() => Life::Empty,
-            _ => Life::Unclear,
+            "started" => Processes::Reachable,
+            "stopped" | "archiving" | "archived" | "destroyed" => Processes::Gone,
+            _ if self.is_unused() => Processes::Gone,
+            _ => Processes::Unreachable,
         }
     }
 
@@ -55,7 +56,7 @@ impl Sandbox {
             "started" if self.auto_stop_interval != Some(auto_stop_minutes as f64) => {
                 Step::SetAutoStop
             }
-            "started" if self.is_unused() => Step::Keep,
+            "started" if self.is_unused() => Step::CancelAutoDelete,
             "started" => Step::Ready,
             _ => Step::Wait,
         }
@@ -80,10 +81,14 @@ mod tests {
     #[test]
     fn only_a_sandbox_that_is_at_rest_or_unused_proves_an_exit() {
         for state in ["paused", "stopping", "error", "snapshotting", "a state of next year"] {
-            assert_eq!(sandbox(state, 15., -1).life(), Life::Unclear, "{state}");
-            assert_eq!(sandbox(state, 15., UNUSED_AUTO_DELETE).life(), Life::Empty, "{state}");
+            assert_eq!(sandbox(state, 15., -1).processes(), Processes::Unreachable, "{state}");
+            assert_eq!(
+                sandbox(state, 15., UNUSED_AUTO_DELETE).processes(),
+                Processes::Gone,
+                "{state}"
+            );
         }
-        assert_eq!(sandbox("stopped", 15., -1).life(), Life::Empty);
+        assert_eq!(sandbox("stopped", 15., -1).processes(), Processes::Gone);
     }
 
     #[test]

@@ -1,4 +1,17 @@
-//! Finding the driver of an environment.
+//! A [`Driver`] for each kind of environment, and finding the one for a run.
+//!
+//! `local` and `external` are drivers of their own. `host`, `ssh` and `daytona` share the one in
+//! `remote`, and differ in how a request travels: `host` posts it, and the other two each give a
+//! shell to the transport in `shell`. `daytona` also keeps its sandbox running.
+
+mod daytona;
+mod external;
+mod host;
+mod local;
+mod remote;
+mod shell;
+mod ssh;
+mod subprocess;
 
 use std::collections::BTreeMap;
 use std::mem::discriminant;
@@ -10,14 +23,18 @@ use holdover_config::environment::{Environment, Kind};
 use parking_lot::Mutex;
 use reqwest::Client;
 
-use super::daytona::Sandboxes;
-use super::external::Commands;
-use super::service::HostClient;
-use super::ssh::SshClient;
-use super::{Driver, Program, Remote, Site, Staged};
+use self::daytona::DaytonaDriver;
+use self::external::ExternalDriver;
+use self::host::HostTransport;
+use self::local::LocalDriver;
+use self::remote::RemoteDriver;
+use self::shell::{Program, ShellTransport};
+use self::ssh::SshShell;
+use super::{Driver, Site};
 
+/// A server's drivers, each made when it is first needed.
 pub(crate) struct Drivers {
-    local: Arc<Site>,
+    local: Arc<LocalDriver>,
     configured: BTreeMap<String, Environment>,
     network: Network,
     client: Client,
@@ -32,7 +49,13 @@ impl Drivers {
         network: Network,
         client: Client,
     ) -> Self {
-        Self { local: Arc::new(local), configured, network, client, made: Mutex::default() }
+        Self {
+            local: Arc::new(LocalDriver(local)),
+            configured,
+            network,
+            client,
+            made: Mutex::default(),
+        }
     }
 
     /// A run keeps the environment that it was admitted with, but goes by today's address and
@@ -57,23 +80,27 @@ impl Drivers {
         let (state_dir, client) = (&environment.state_dir, self.client.clone());
         match environment.kind.clone() {
             Kind::Local(_) => self.local.clone(),
-            Kind::Host(settings) => Arc::new(Remote(HostClient { settings, client })),
+            Kind::Host(settings) => Arc::new(RemoteDriver(HostTransport { settings, client })),
             Kind::Ssh(settings) => {
                 let program = self.program(settings.program.clone());
-                Arc::new(Remote(Staged::new(SshClient::new(settings), program, state_dir)))
+                Arc::new(RemoteDriver(ShellTransport::new(
+                    SshShell::new(settings),
+                    program,
+                    state_dir,
+                )))
             }
             Kind::Daytona(settings) => {
                 let (program, network) =
                     (self.program(settings.program.clone()), self.network.clone());
-                Arc::new(Sandboxes::new(settings, program, state_dir.clone(), network, client))
+                Arc::new(DaytonaDriver::new(settings, program, state_dir.clone(), network, client))
             }
-            Kind::External(settings) => Arc::new(Commands::new(settings, state_dir.clone())),
+            Kind::External(settings) => Arc::new(ExternalDriver::new(settings, state_dir.clone())),
         }
     }
 
     /// The `holdover` to copy to other machines: by default the one that runs local Runners.
     fn program(&self, given: Option<PathBuf>) -> Arc<Program> {
-        Program::new(given.or_else(|| match &*self.local.built_in {
+        Program::new(given.or_else(|| match &*self.local.0.built_in {
             [program, verb] if verb == "runner" => Some(program.into()),
             _ => None,
         }))

@@ -7,8 +7,8 @@ use holdover_storage::RELEASE;
 use serde::{Deserialize, Serialize};
 
 use super::marker::Marker;
-use super::site::blocking;
-use super::{Driver, Fault, Launch, Place, Presence, Site, Swept};
+use super::{Site, blocking};
+use crate::environment::{Fault, Launch, Place, Presence, Swept};
 
 /// Where `holdover host` takes requests.
 pub const SITE_PATH: &str = "/v1/site";
@@ -18,7 +18,7 @@ pub const MAX_REQUEST_BYTES: usize = 8 << 20;
 /// `started` says that the server has seen the Runner's process.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(super) enum Request {
+pub(crate) enum Request {
     Launch(Box<Launch>),
     Verify { place: Place, started: bool },
     Terminate { place: Place, started: bool, patience: Duration },
@@ -28,7 +28,7 @@ pub(super) enum Request {
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(super) enum Reply {
+pub(crate) enum Reply {
     Presence(Presence),
     Log(Option<String>),
     Swept(Swept),
@@ -37,7 +37,7 @@ pub(super) enum Reply {
 
 impl Request {
     /// Serde's message is left out, because it can quote a secret.
-    pub fn parse(json: &[u8]) -> Result<Self, Fault> {
+    pub(super) fn parse(json: &[u8]) -> Result<Self, Fault> {
         serde_json::from_slice(json)
             .map_err(|_| Fault::new(format!("Holdover {RELEASE} cannot read the server's request")))
     }
@@ -54,23 +54,24 @@ impl Site {
     async fn reply(&self, request: &[u8]) -> Result<Reply, Fault> {
         Ok(match Request::parse(request)? {
             Request::Launch(launch) => {
-                Reply::Presence(self.start(*launch, Arc::new(|| true)).await)
+                Reply::Presence(self.launch(*launch, Arc::new(|| true)).await)
             }
             Request::Verify { place, started } => {
                 check_disk(&place, started).await?;
-                Reply::Presence(self.look(&place, None).await)
+                Reply::Presence(self.verify(&place, None).await)
             }
             Request::Terminate { place, started, patience } => {
                 check_disk(&place, started).await?;
-                Reply::Presence(self.retire(&place, None, patience).await)
+                Reply::Presence(self.terminate(&place, None, patience).await)
             }
             Request::Log { place } => Reply::Log(self.log(&place).await?),
-            Request::Sweep { place, dry_run } => Reply::Swept(self.sweep(&place, dry_run).await?),
+            Request::Sweep { place, dry_run } => Reply::Swept(self.sweep(&place, dry_run).await),
         })
     }
 }
 
-/// The address may lead to another machine by now, while the Runner lives on in the old one.
+/// Refuses to speak of a Runner that was started on another disk. The environment's address may
+/// lead to a new machine by now, while the Runner lives on in the old one.
 async fn check_disk(place: &Place, started: bool) -> Result<(), Fault> {
     match blocking(place, Marker::read).await.map_err(Fault::new)? {
         None | Some(Marker::Void) if started => {

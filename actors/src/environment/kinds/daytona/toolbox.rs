@@ -9,22 +9,23 @@ use async_trait::async_trait;
 use holdover_protocol::credential::nonce;
 
 use super::api::{Api, Sandbox};
-use crate::environment::command::Output;
-use crate::environment::{Fault, Input, Shell};
+use crate::environment::Fault;
+use crate::environment::kinds::shell::{Input, Shell};
+use crate::environment::kinds::subprocess::Output;
 
 /// Opens the file `$0` as stdin, removes it, and runs the rest.
 const FROM_FILE: &str = r#"exec <"$0" && rm -f "$0" && exec "$@""#;
 /// Linux lets one variable hold 128 KiB.
 const VARIABLE_BYTES: usize = 100_000;
 
-pub(super) struct Toolbox {
+pub(super) struct ToolboxShell {
     pub api: Api,
     pub sandbox: Sandbox,
     pub uploads: PathBuf,
 }
 
 #[async_trait]
-impl Shell for Toolbox {
+impl Shell for ToolboxShell {
     async fn run(&self, line: &str, stdin: Input<'_>, limit: Duration) -> Result<Output, Fault> {
         let (script, zeroth, variables) = match stdin {
             Input::Request(json) => {

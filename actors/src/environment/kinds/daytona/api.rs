@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use url::Url;
 
 use crate::environment::{Fault, MAX_REPLY_BYTES};
-use crate::http::explain;
+use crate::http::{explain, read_at_most};
 
 const CALL_LIMIT: Duration = Duration::from_secs(60);
 
@@ -47,7 +47,7 @@ pub(super) enum ApiError {
     #[error("Daytona answered {status}: {message}")]
     Refused { status: StatusCode, message: String },
     #[error("Daytona answered {0}, but not as its API does")]
-    Strange(StatusCode),
+    Unrecognized(StatusCode),
     #[error("Daytona cannot be reached: {0}")]
     Unreachable(String),
 }
@@ -160,26 +160,23 @@ impl Api {
 }
 
 async fn json<T: DeserializeOwned>(request: RequestBuilder) -> Result<T, ApiError> {
-    serde_json::from_slice(&send(request).await?).map_err(|_| ApiError::Strange(StatusCode::OK))
+    serde_json::from_slice(&send(request).await?)
+        .map_err(|_| ApiError::Unrecognized(StatusCode::OK))
 }
 
 async fn send(request: RequestBuilder) -> Result<Vec<u8>, ApiError> {
     let unreachable = |error| ApiError::Unreachable(explain(error));
-    let mut response = request.send().await.map_err(unreachable)?;
-    let (status, mut body) = (response.status(), Vec::new());
-    while let Some(chunk) = response.chunk().await.map_err(unreachable)? {
-        body.extend(chunk);
-        // A reply is JSON within JSON, so its escapes are doubled.
-        if body.len() > 2 * MAX_REPLY_BYTES {
-            return Err(ApiError::Strange(status));
-        }
-    }
+    let response = request.send().await.map_err(unreachable)?;
+    let status = response.status();
+    // A reply is JSON within JSON, so its escapes are doubled.
+    let body = read_at_most(response, 2 * MAX_REPLY_BYTES).await.map_err(unreachable)?;
+    let body = body.ok_or(ApiError::Unrecognized(status))?;
     if status.is_success() {
         return Ok(body);
     }
     let problem: Value = serde_json::from_slice(&body).unwrap_or_default();
     Err(match &problem["message"] {
-        _ if problem["statusCode"] != status.as_u16() => ApiError::Strange(status),
+        _ if problem["statusCode"] != status.as_u16() => ApiError::Unrecognized(status),
         Value::String(message) => ApiError::Refused { status, message: message.clone() },
         other => ApiError::Refused { status, message: other.to_string() },
     })

@@ -1,4 +1,5 @@
-//! A Daytona sandbox for each session. Its Runner listens, and is dialled through the preview proxy.
+//! The `daytona` kind: a sandbox for each session. Its Runner listens, and is dialled through
+//! Daytona's preview proxy.
 //!
 //! The sandbox is named after the session, and Daytona refuses a second of one name. So whichever
 //! server has the run finds it again, and nothing about it needs to be stored.
@@ -19,20 +20,19 @@ use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 
 use self::api::{Api, ApiError, Sandbox};
-use self::plan::{Life, Step, UNUSED_AUTO_DELETE};
-use self::toolbox::Toolbox;
-use super::{
-    Driver, Fault, Launch, MayStart, Place, Presence, Process, Program, Remote, Route, Staged,
-    Swept,
-};
+use self::plan::{Processes, Step, UNUSED_AUTO_DELETE};
+use self::toolbox::ToolboxShell;
+use super::remote::RemoteDriver;
+use super::shell::{Program, ShellTransport};
 use crate::backoff::Backoff;
 use crate::connection::Ingress;
+use crate::environment::{Driver, Fault, Launch, MayStart, Place, Presence, Process, Route, Swept};
 
 /// Pulling a snapshot or restoring an archive takes minutes.
 const PREPARE_LIMIT: Duration = Duration::from_secs(300);
 const PREVIEW_TOKEN: &str = "x-daytona-preview-token";
 
-pub(super) struct Sandboxes {
+pub(super) struct DaytonaDriver {
     api: Api,
     settings: Daytona,
     program: Arc<Program>,
@@ -41,12 +41,12 @@ pub(super) struct Sandboxes {
 
 /// A session's sandbox, as far as its Runners go.
 enum Found {
-    Running(Box<Remote<Staged<Toolbox>>>),
-    /// With what became of it.
+    Running(Box<RemoteDriver<ShellTransport<ToolboxShell>>>),
+    /// It has no process. The text says what became of it.
     Empty(String),
 }
 
-impl Sandboxes {
+impl DaytonaDriver {
     pub fn new(
         settings: Daytona,
         program: Arc<Program>,
@@ -64,20 +64,20 @@ impl Sandboxes {
         let Some(sandbox) = self.api.find(&name).await? else {
             return Ok(Found::Empty(format!("Daytona has no sandbox {name}.")));
         };
-        match sandbox.life() {
-            Life::Empty => Ok(Found::Empty(describe(&name, &sandbox))),
-            Life::Unclear => Err(Fault::new(describe(&name, &sandbox))),
-            Life::Running => Ok(Found::Running(Box::new(self.machine(sandbox)))),
+        match sandbox.processes() {
+            Processes::Gone => Ok(Found::Empty(describe(&name, &sandbox))),
+            Processes::Unreachable => Err(Fault::new(describe(&name, &sandbox))),
+            Processes::Reachable => Ok(Found::Running(Box::new(self.machine(sandbox)))),
         }
     }
 
-    fn machine(&self, sandbox: Sandbox) -> Remote<Staged<Toolbox>> {
+    fn machine(&self, sandbox: Sandbox) -> RemoteDriver<ShellTransport<ToolboxShell>> {
         let uploads = self.state_dir.join("uploads");
-        let toolbox = Toolbox { api: self.api.clone(), sandbox, uploads };
-        Remote(Staged::new(toolbox, self.program.clone(), &self.state_dir))
+        let toolbox = ToolboxShell { api: self.api.clone(), sandbox, uploads };
+        RemoteDriver(ShellTransport::new(toolbox, self.program.clone(), &self.state_dir))
     }
 
-    /// Takes one step, and says what is still to be waited for.
+    /// Takes one step towards a ready sandbox. Gives what is still awaited, if anything.
     async fn advance(&self, place: &Place) -> Result<Option<String>, Fault> {
         let (api, name) = (&self.api, name(place));
         let Some(sandbox) = api.find(&name).await? else {
@@ -89,13 +89,14 @@ impl Sandboxes {
             Step::Ready => return Ok(None),
             Step::Wait => {}
             Step::Start => unless_overtaken(api.post(&sandbox, &["start"]).await)?,
-            Step::Keep => api.post(&sandbox, &["autodelete", "-1"]).await?,
+            Step::CancelAutoDelete => api.post(&sandbox, &["autodelete", "-1"]).await?,
             Step::SetAutoStop => {
                 api.post(&sandbox, &["autostop", &minutes.to_string()]).await?;
                 awaited += &format!(" Daytona does not keep its auto-stop at {minutes} minutes.");
             }
             Step::Discard => {
-                return Err(api.delete(&sandbox).await.map(|()| Fault::new(awaited))?);
+                api.delete(&sandbox).await?;
+                return Err(Fault::new(awaited));
             }
             Step::GiveUp => return Err(Fault::new(awaited)),
         }
@@ -114,14 +115,16 @@ impl Sandboxes {
         for (key, value) in
             [("snapshot", &self.settings.snapshot), ("target", &self.settings.target)]
         {
-            value.iter().for_each(|value| sandbox[key] = json!(value));
+            if let Some(value) = value {
+                sandbox[key] = json!(value);
+            }
         }
         sandbox
     }
 }
 
 #[async_trait]
-impl Driver for Sandboxes {
+impl Driver for DaytonaDriver {
     async fn prepare(&self, place: &Place) -> Result<(), Fault> {
         let mut awaited = "Daytona did not answer.".to_owned();
         let ready = async {
@@ -211,11 +214,13 @@ impl Driver for Sandboxes {
             return Ok(Swept::Kept);
         }
         let Some(sandbox) = self.api.find(&name(place)).await? else { return Ok(Swept::Absent) };
-        let may_live = match sandbox.life() {
-            Life::Running => self.machine(sandbox.clone()).sweep(place, true).await? == Swept::Left,
+        let may_live = match sandbox.processes() {
+            Processes::Reachable => {
+                self.machine(sandbox.clone()).sweep(place, true).await? == Swept::Left
+            }
             // A fault would keep the prune from all the sandboxes after this one.
-            Life::Unclear => true,
-            Life::Empty => false,
+            Processes::Unreachable => true,
+            Processes::Gone => false,
         };
         if may_live {
             return Ok(Swept::Left);

@@ -1,24 +1,32 @@
-//! Launching, adopting and ending Runners on this machine.
+//! Launching, finding and ending Runners on the machine that they run on.
+//!
+//! A server calls [`Site`] itself for `local`. For the other kinds it sends a [`Request`] to a
+//! `holdover` on the Runners' machine, which does.
+
+mod external_task;
+mod marker;
+mod request;
+mod spawn;
 
 use std::sync::Arc;
 use std::time::Duration;
 use std::{fs, io, panic};
 
-use async_trait::async_trait;
 use nix::sys::signal::Signal;
 use tokio::time::Instant;
 
-use super::marker::{Marker, Trace, create_dir, is_missing, log_tail};
+use self::marker::{Evidence, Marker, create_dir, is_missing, log_tail};
+pub use self::request::{MAX_REQUEST_BYTES, SITE_PATH};
+pub(super) use self::request::{Reply, Request};
 use super::{
-    DIAGNOSTIC_BYTES, Driver, Fault, Host, LOG_BYTES, Launch, MayStart, Place, Presence, Process,
-    Swept, launch,
+    DIAGNOSTIC_BYTES, Fault, Host, LOG_BYTES, Launch, MayStart, Place, Presence, Process, Swept,
 };
 use crate::backoff::Backoff;
 
 /// How long processes get to heed SIGTERM, and then to be gone after SIGKILL.
 const SIGNAL_PATIENCE: [(Signal, Duration); 2] =
     [(Signal::SIGTERM, Duration::from_secs(1)), (Signal::SIGKILL, Duration::from_secs(5))];
-/// An earlier Runner elsewhere has been told to go, and gets this long to do so.
+/// An earlier Runner in another container has been told to go, and gets this long to do so.
 const ELSEWHERE_PATIENCE: Duration = Duration::from_secs(5);
 /// How many of a session's launches keep their marker and their log.
 const KEPT_LAUNCHES: usize = 32;
@@ -36,17 +44,18 @@ impl Site {
         Self { host: Arc::new(host), built_in: built_in.into() }
     }
 
-    pub(super) async fn start(&self, launch: Launch, may_start: MayStart) -> Presence {
+    /// Starts the Runner, unless this launch has been made or called off before.
+    pub(super) async fn launch(&self, launch: Launch, may_start: MayStart) -> Presence {
         let place = launch.place.clone();
-        match self.try_to_start(launch, may_start).await {
-            Ok(()) => self.look(&place, None).await,
+        match self.try_to_launch(launch, may_start).await {
+            Ok(()) => self.verify(&place, None).await,
             Err(error) => {
                 Presence::Exited { diagnostics: format!("It could not be started: {error}") }
             }
         }
     }
 
-    async fn try_to_start(&self, launch: Launch, may_start: MayStart) -> io::Result<()> {
+    async fn try_to_launch(&self, launch: Launch, may_start: MayStart) -> io::Result<()> {
         let place = launch.place.clone();
         let others = blocking(&place, |place| match Marker::read(place)? {
             Some(_) => Ok(None),
@@ -74,25 +83,25 @@ impl Site {
             }
         }
         let site = self.clone();
-        blocking(&place, move |_| launch::start(&launch, &site, &may_start)).await
+        blocking(&place, move |_| spawn::spawn(&launch, &site, &may_start)).await
     }
 
-    pub(super) async fn look(&self, place: &Place, known: Option<Process>) -> Presence {
+    pub(super) async fn verify(&self, place: &Place, known: Option<Process>) -> Presence {
         let host = self.host.clone();
-        let look = move |place: &Place| match Trace::of(place, &host, known) {
-            Ok(Trace::Here(process)) if !process.has_exited() => Presence::Alive(process),
-            Ok(Trace::Here(_) | Trace::Over) => {
+        let look = move |place: &Place| match Evidence::of(place, &host, known) {
+            Ok(Evidence::Here(process)) if !process.has_exited() => Presence::Alive(process),
+            Ok(Evidence::Here(_) | Evidence::Over) => {
                 let log = log_tail(place, DIAGNOSTIC_BYTES).ok().flatten().unwrap_or_default();
                 Presence::Exited { diagnostics: log.trim().into() }
             }
-            Ok(Trace::Unmarked | Trace::Elsewhere) | Err(_) => Presence::Unknown,
+            Ok(Evidence::Unmarked | Evidence::Elsewhere) | Err(_) => Presence::Unknown,
         };
         blocking(place, look).await
     }
 
     /// Ends the Runner and any before it. A later one is never touched, so that an owner which
     /// thaws cannot end its successor's.
-    pub(super) async fn retire(
+    pub(super) async fn terminate(
         &self,
         place: &Place,
         known: Option<Process>,
@@ -109,6 +118,20 @@ impl Site {
         presence
     }
 
+    /// The end of the Runner's stderr. `None` if it has none on this disk.
+    pub(super) async fn log(&self, place: &Place) -> Result<Option<String>, Fault> {
+        let unreadable =
+            |error| Fault::new(format!("cannot read {}: {error}", place.log().display()));
+        blocking(place, |place| log_tail(place, LOG_BYTES)).await.map_err(unreadable)
+    }
+
+    /// Removes the session's directory, unless a Runner may live there.
+    pub(super) async fn sweep(&self, place: &Place, dry_run: bool) -> Swept {
+        let site = self.clone();
+        blocking(place, move |place| site.remove_session(place, dry_run)).await
+    }
+
+    /// Ends this one Runner, and removes its directory.
     async fn end(&self, place: &Place, known: Option<Process>, patience: Duration) -> Presence {
         let host = self.host.clone();
         let trace = blocking(place, move |place| {
@@ -117,13 +140,13 @@ impl Site {
                 // written, neither can that launch's marker.
                 let _ = Marker::Void.create(place);
             }
-            Trace::of(place, &host, known)
+            Evidence::of(place, &host, known)
         });
         match trace.await {
-            Ok(Trace::Here(process)) if !end_session(place, process, patience).await => {
+            Ok(Evidence::Here(process)) if !end_processes(place, process, patience).await => {
                 return Presence::Alive(process);
             }
-            Ok(Trace::Elsewhere) | Err(_) => return Presence::Unknown,
+            Ok(Evidence::Elsewhere) | Err(_) => return Presence::Unknown,
             Ok(_) => {}
         }
         match blocking(place, |place| fs::remove_dir_all(place.dir())).await {
@@ -140,7 +163,7 @@ impl Site {
         let dir = &place.session_dir;
         // A marker that cannot be read proves no exit.
         let lives =
-            |place: &Place| Trace::of(place, &self.host, None).map_or(true, Trace::may_live);
+            |place: &Place| Evidence::of(place, &self.host, None).map_or(true, Evidence::may_live);
         if dir.symlink_metadata().is_err_and(|error| is_missing(&error)) {
             return Swept::Absent;
         } else if place.with_directories().iter().any(lives) {
@@ -159,42 +182,8 @@ impl Site {
     }
 }
 
-/// The `local` environment. What another server has launched on another host is unknown.
-#[async_trait]
-impl Driver for Site {
-    async fn launch(&self, launch: Launch, may_start: MayStart) -> Result<Presence, Fault> {
-        let is_here = launch.place.host == *self.host;
-        Ok(if is_here { self.start(launch, may_start).await } else { Presence::Unknown })
-    }
-
-    async fn verify(&self, place: &Place, known: Option<Process>) -> Result<Presence, Fault> {
-        Ok(if place.host == *self.host { self.look(place, known).await } else { Presence::Unknown })
-    }
-
-    async fn terminate(
-        &self,
-        place: &Place,
-        known: Option<Process>,
-        patience: Duration,
-    ) -> Result<Presence, Fault> {
-        let is_here = place.host == *self.host;
-        Ok(if is_here { self.retire(place, known, patience).await } else { Presence::Unknown })
-    }
-
-    async fn log(&self, place: &Place) -> Result<Option<String>, Fault> {
-        let unreadable =
-            |error| Fault::new(format!("cannot read {}: {error}", place.log().display()));
-        blocking(place, |place| log_tail(place, LOG_BYTES)).await.map_err(unreadable)
-    }
-
-    async fn sweep(&self, place: &Place, dry_run: bool) -> Result<Swept, Fault> {
-        let site = self.clone();
-        Ok(blocking(place, move |place| site.remove_session(place, dry_run)).await)
-    }
-}
-
-/// True once nothing is left of the process's session.
-async fn end_session(place: &Place, process: Process, patience: Duration) -> bool {
+/// Ends `process` and all in its Unix session. False if any of them is left.
+async fn end_processes(place: &Place, process: Process, patience: Duration) -> bool {
     until(patience, || blocking(place, move |_| process.has_exited())).await;
     for (signal, patience) in SIGNAL_PATIENCE {
         let gone = move |_: &Place| !process.signal_session(signal) && process.has_exited();
@@ -205,6 +194,7 @@ async fn end_session(place: &Place, process: Process, patience: Duration) -> boo
     false
 }
 
+/// Whether `holds` came true within `patience`.
 async fn until<F: Future<Output = bool>>(patience: Duration, holds: impl Fn() -> F) -> bool {
     let (deadline, mut backoff) = (Instant::now() + patience, Backoff::millis(2, 100));
     while !holds().await {
@@ -216,8 +206,8 @@ async fn until<F: Future<Output = bool>>(patience: Duration, holds: impl Fn() ->
     true
 }
 
-/// The Runners' disk may be slow, and other runs share this thread.
-pub(super) async fn blocking<T: Send + 'static>(
+/// Does `work` on another thread: the Runners' disk may be slow, and other runs share this one.
+async fn blocking<T: Send + 'static>(
     place: &Place,
     work: impl FnOnce(&Place) -> T + Send + 'static,
 ) -> T {
