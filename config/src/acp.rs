@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
-use crate::agent::{check_command, check_variable};
+use crate::agent::check_command;
 use crate::error::Invalid;
-use crate::value::{Context, Secret, Source};
+use crate::urls::check_http;
+use crate::value::{Context, Secret, Source, resolve_env, resolve_table};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct AcpAgent {
@@ -59,24 +60,17 @@ impl McpServerTable {
             "",
             "an MCP server's name has only letters, digits, _ and -, and does not begin with holdover",
         )?;
-        let resolve = |table: &str, values: BTreeMap<String, Source>| {
-            let value = |(name, source): (String, Source)| {
-                let value = source.resolve(context);
-                let value = value.map_err(|e| Invalid::new(format!("{table}.{name}"), e))?;
-                Ok((name, value))
-            };
-            values.into_iter().map(value).collect::<Result<_, Invalid>>()
-        };
         match (self.command, self.url) {
             (Some(command), None) if self.headers.is_empty() => {
                 check_command("command", &command)?;
-                self.env.keys().try_for_each(|name| check_variable(name))?;
-                Ok(McpServer::Stdio { command, env: resolve("env", self.env)? })
+                Ok(McpServer::Stdio { command, env: resolve_env(self.env, context)? })
             }
             (None, Some(url)) if self.env.is_empty() => {
-                let is_http = matches!(url.scheme(), "http" | "https");
-                Invalid::unless(is_http, "url", "must begin with http:// or https://")?;
-                Ok(McpServer::Http { url, headers: resolve("headers", self.headers)? })
+                check_http("url", &url)?;
+                Ok(McpServer::Http {
+                    url,
+                    headers: resolve_table("headers", self.headers, context)?,
+                })
             }
             _ => Err(Invalid::new("", "give either command and env, or url and headers")),
         }

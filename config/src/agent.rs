@@ -1,3 +1,5 @@
+//! An agent: the file's `[agents.NAME]` table, and what it resolves to.
+
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -7,7 +9,7 @@ use crate::acp::{AcpAgent, McpServerTable, Permissions};
 use crate::environment::{Environment, LOCAL};
 use crate::error::{Invalid, near_miss};
 use crate::paperclip::{PaperclipProvider, PaperclipTable, check_provider};
-use crate::value::{Context, Secret, Source};
+use crate::value::{Context, Secret, Source, check_variable};
 use crate::{Budget, Name, Tool};
 
 /// What becomes of a Runner when its turn ends.
@@ -21,6 +23,7 @@ pub enum Lifecycle {
     PerTurn,
 }
 
+/// Which Runner an agent works under, and what that starts.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum RunnerChoice {
@@ -48,7 +51,7 @@ pub struct Agent {
     #[serde(with = "humantime_serde")]
     pub idle_timeout: Duration,
     pub tools: BTreeMap<String, Tool>,
-    /// It has `HOME` if the agent's home is preconfigured.
+    /// It has `HOME` if the file gives the agent a `home`.
     pub env: BTreeMap<String, Secret>,
     /// Variables, and the company's secrets that they are given. Admission adds them to `env`.
     pub company_secrets: BTreeMap<String, Name>,
@@ -75,7 +78,7 @@ pub(crate) struct AgentTable {
     home: Option<String>,
     #[serde(default)]
     lifecycle: Lifecycle,
-    #[serde(default, with = "humantime_serde")]
+    #[serde(default, with = "crate::duration")]
     idle_timeout: Option<Duration>,
     #[serde(default)]
     tools: Vec<String>,
@@ -118,8 +121,7 @@ impl AgentTable {
             match source {
                 Source::Company { from_secret } => _ = company_secrets.insert(name, from_secret),
                 source => {
-                    let invalid = |problem| Invalid::new(format!("env.{name}"), problem);
-                    let value = source.resolve(context).map_err(invalid)?;
+                    let value = source.resolve(&format!("env.{name}"), context)?;
                     env.insert(name, value);
                 }
             }
@@ -145,6 +147,7 @@ impl AgentTable {
         })
     }
 
+    /// Takes the keys that the chosen Runner uses, and refuses any that are left.
     fn runner(&mut self, context: Context) -> Result<RunnerChoice, Invalid> {
         let runner = match (self.scripted, self.paperclip_runner.take(), self.command.take()) {
             (true, None, None) => RunnerChoice::Scripted,
@@ -161,7 +164,6 @@ impl AgentTable {
                 return Err(Invalid::new("command", "is missing; give it, or set scripted = true"));
             }
         };
-        // What the choice did not take would have no effect.
         Invalid::unless(self.paperclip.is_none(), "paperclip", "needs paperclip_runner")?;
         for (key, unused) in [
             ("mode", self.mode.is_some()),
@@ -197,7 +199,7 @@ impl AgentTable {
     }
 }
 
-/// What `[table.name]` defines, for the agent's `key`.
+/// What `[table.name]` defines. `key` is the agent's setting that names it.
 fn named<T: Clone>(
     defined: &BTreeMap<String, T>,
     table: &str,
@@ -226,11 +228,4 @@ fn workspace(template: String) -> Result<String, Invalid> {
     Invalid::unless(template.starts_with('/'), "workspace", "must be an absolute path")?;
     Invalid::unless(!rest.contains(['{', '}']), "workspace", "knows only {company} and {task}")?;
     Ok(template)
-}
-
-pub(crate) fn check_variable(name: &str) -> Result<(), Invalid> {
-    let portable = name.starts_with(|first: char| !first.is_ascii_digit())
-        && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-    let rule = "a variable's name has only letters, digits and _";
-    Invalid::unless(portable, &format!("env.{name}"), rule)
 }

@@ -1,8 +1,10 @@
+//! Limits on what a run or a company may spend.
+
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-/// Limits on what may be spent. An absent one does not apply.
+/// A limit that is absent does not apply.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Budget {

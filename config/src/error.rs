@@ -1,6 +1,10 @@
+//! Errors that name the line and the key of a bad setting.
+
 use std::path::{Path, PathBuf};
 
 use toml::de::DeTable;
+
+use crate::text::line_at;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ConfigError {
@@ -18,21 +22,21 @@ pub enum ConfigError {
 }
 
 /// The text of a file, to place errors in.
-pub(crate) struct Text<'a> {
+pub(crate) struct FileText<'a> {
     pub path: &'a Path,
     pub text: &'a str,
 }
 
-impl Text<'_> {
+impl FileText<'_> {
     pub fn syntax(&self, error: &toml::de::Error) -> ConfigError {
-        let line = self.line(error.span().unwrap_or_default().start);
+        let line = line_at(self.text, error.span().unwrap_or_default().start);
         ConfigError::Syntax { path: self.path.into(), line, message: error.message().into() }
     }
 
     /// A key or a value that is not of the expected kind.
     pub fn unexpected(&self, error: &serde_path_to_error::Error<toml::de::Error>) -> ConfigError {
         let problem = explain(error.inner().message());
-        let line = self.line(error.inner().span().unwrap_or_default().start);
+        let line = line_at(self.text, error.inner().span().unwrap_or_default().start);
         ConfigError::Invalid {
             path: self.path.into(),
             line,
@@ -44,23 +48,19 @@ impl Text<'_> {
     pub fn invalid(&self, Invalid { key, problem }: Invalid) -> ConfigError {
         let document = DeTable::parse(self.text).ok();
         let offset = document.and_then(|table| offset_of(table.get_ref(), &key));
-        let line = self.line(offset.unwrap_or_default());
+        let line = line_at(self.text, offset.unwrap_or_default());
         ConfigError::Invalid { path: self.path.into(), line, key, problem }
-    }
-
-    fn line(&self, offset: usize) -> usize {
-        self.text.get(..offset).unwrap_or_default().matches('\n').count() + 1
     }
 }
 
-/// Serde's message, with the likeliest word in place of all that it knows.
+/// Serde's message, for people: a misspelt word gets the likeliest in place of a list of all.
 pub(crate) fn explain(message: &str) -> String {
     // It quotes the unknown word, and then each known one.
     let mut quoted = message.split('`').skip(1).step_by(2);
     let unknown = quoted.next().filter(|_| message.starts_with("unknown "));
     match unknown.and_then(|word| near_miss(word, quoted)) {
         Some(hint) => format!("{}{hint}", message.split(", expected").next().unwrap_or(message)),
-        None => message.into(),
+        None => message.replace("expected usize", "expected a whole number"),
     }
 }
 
@@ -96,10 +96,12 @@ impl Invalid {
         Self { key: key.into(), problem: problem.to_string() }
     }
 
+    /// An error unless `holds`.
     pub fn unless(holds: bool, key: &str, problem: impl ToString) -> Result<(), Self> {
         if holds { Ok(()) } else { Err(Self::new(key, problem)) }
     }
 
+    /// The same error, with its key under `[table.name]`.
     pub fn under(self, table: &str, name: &str) -> Self {
         let dot = if self.key.is_empty() { "" } else { "." };
         Self { key: format!("{table}.{name}{dot}{}", self.key), ..self }

@@ -1,3 +1,5 @@
+//! The master keys, as `HOLDOVER_KEY` gives them.
+
 use std::fmt;
 
 use base64::Engine;

@@ -1,4 +1,7 @@
-//! Holdover's settings: the TOML file, the environment, and their validation.
+//! Holdover's settings: [`Config`] from the TOML file, and [`ServerSettings`] from variables.
+//!
+//! Each table of the file is first read as it is written, into a private type such as `AgentTable`.
+//! Its `resolve` checks it and fills in defaults and references, which gives the public type.
 
 mod acp;
 mod agent;
@@ -13,7 +16,10 @@ mod network;
 mod paperclip;
 pub mod schema;
 mod server;
+pub mod text;
+mod timing;
 mod tool;
+mod urls;
 mod value;
 mod webhook;
 
@@ -21,13 +27,17 @@ pub use acp::{AcpAgent, McpServer, Permissions};
 pub use agent::{Agent, Lifecycle, RunnerChoice};
 pub use budget::Budget;
 pub use error::ConfigError;
-pub use file::{Config, Timing};
+pub use file::Config;
 pub use keys::{MasterKey, parse_keys};
 pub use name::{InvalidName, Name};
 pub use network::{Network, PlainRefused, TlsIdentity};
 pub use paperclip::PaperclipProvider;
-pub use server::{DEFAULT_LISTEN, DEFAULT_SCHEMA, ServerSettings, listen_address};
+pub use server::{
+    DEFAULT_LISTEN, DEFAULT_SCHEMA, ServerSettings, listen_address, trimmed_variable,
+};
+pub use timing::Timing;
 pub use tool::{Effect, Endpoint, Tool};
+pub use urls::is_loopback;
 pub use value::{InvalidValue, Secret};
 pub use webhook::{SigningSecret, Webhook};
 

@@ -1,3 +1,5 @@
+//! The names that users choose.
+
 use std::fmt;
 use std::str::FromStr;
 

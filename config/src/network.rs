@@ -6,11 +6,11 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use url::{Host, Url};
+use url::Url;
 
 use crate::error::Invalid;
 use crate::value::{Context, Source};
-use crate::{ConfigError, Variables};
+use crate::{ConfigError, Variables, is_loopback, text, trimmed_variable};
 
 /// The file's `ca_bundle` and `private_network`.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -33,13 +33,7 @@ pub struct PlainRefused {
 impl Network {
     /// Refuses a URL whose traffic would cross an open network in the clear.
     pub fn admit(&self, url: &Url) -> Result<(), PlainRefused> {
-        let safe = self.private
-            || matches!(url.scheme(), "https" | "wss")
-            || match url.host() {
-                Some(Host::Ipv4(address)) => address.is_loopback(),
-                Some(Host::Ipv6(address)) => address.is_loopback(),
-                host => host == Some(Host::Domain("localhost")),
-            };
+        let safe = self.private || matches!(url.scheme(), "https" | "wss") || is_loopback(url);
         safe.then_some(())
             .ok_or_else(|| PlainRefused { origin: url.origin().ascii_serialization() })
     }
@@ -54,24 +48,18 @@ impl Network {
         private: bool,
         context: Context,
     ) -> Result<Self, Invalid> {
+        const KEY: &str = "ca_bundle";
         let read = |source| {
             let pem = match source {
                 // A bundle may be longer than other values.
-                Source::Literal(path) if !is_pem(&path) => {
-                    let path = context.beside.join(path);
-                    let text = std::fs::read_to_string(&path);
-                    text.map_err(|error| format!("cannot read {}: {error}", path.display()))?
-                }
-                other => other.resolve(context)?.expose().to_owned(),
+                Source::Literal(path) if !is_pem(&path) => context.read(KEY, path)?,
+                other => other.resolve(KEY, context)?.expose().to_owned(),
             };
             // Written anew, so that a private key in the same file is not handed to Runners.
-            let found = certificates(&pem);
-            found
-                .map(|found| found.iter().map(to_pem).collect::<String>().into())
-                .ok_or_else(|| NO_CERTIFICATE.to_owned())
+            let found = certificates(&pem).ok_or_else(|| Invalid::new(KEY, NO_CERTIFICATE))?;
+            Ok::<_, Invalid>(found.iter().map(to_pem).collect::<String>().into())
         };
-        let ca_bundle = ca_bundle.map(read).transpose();
-        Ok(Self { ca_bundle: ca_bundle.map_err(|why| Invalid::new("ca_bundle", why))?, private })
+        Ok(Self { ca_bundle: ca_bundle.map(read).transpose()?, private })
     }
 }
 
@@ -91,7 +79,7 @@ impl TlsIdentity {
     pub fn from_variables(variables: Variables) -> Result<Option<Self>, ConfigError> {
         const CERTIFICATE: &str = "HOLDOVER_TLS_CERT";
         const KEY: &str = "HOLDOVER_TLS_KEY";
-        let get = |name| crate::server::trimmed(variables, name);
+        let get = |name| trimmed_variable(variables, name);
         if get(CERTIFICATE).or_else(|| get(KEY)).is_none() {
             return Ok(None);
         }
@@ -103,7 +91,7 @@ impl TlsIdentity {
                 return Ok(value);
             }
             // The value is not quoted: it may be a key that has lost its first line.
-            std::fs::read_to_string(value).map_err(|error| {
+            text::read(value).map_err(|error| {
                 wrong(name, &format!("is neither PEM nor a file that can be read: {error}"))
             })
         };
@@ -119,6 +107,7 @@ fn is_pem(text: &str) -> bool {
     text.contains("-----BEGIN ")
 }
 
+/// A variable that was filled from a file can still begin with its byte-order mark.
 fn without_mark(text: &str) -> &[u8] {
     text.trim_start_matches('\u{feff}').as_bytes()
 }

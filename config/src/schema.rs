@@ -3,7 +3,8 @@
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 
-/// For `#[serde(deserialize_with)]`. To JSON Schema `900.0` is an integer, and none is too large.
+/// Reads a count, for `#[serde(deserialize_with)]`. It takes whatever JSON Schema calls an integer:
+/// also `900.0`, and one past `u64::MAX`, which becomes that.
 pub fn count<'de, D: Deserializer<'de>>(from: D) -> Result<Option<u64>, D::Error> {
     let read = |number: serde_json::Number| {
         let whole = number.as_f64().filter(|it| *it >= 0.0 && it.fract() == 0.0);

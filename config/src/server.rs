@@ -1,6 +1,8 @@
+//! The variables that a server starts from.
+
 use url::Url;
 
-use crate::{ConfigError, MasterKey, Secret, TlsIdentity, Variables, parse_keys};
+use crate::{ConfigError, MasterKey, Secret, TlsIdentity, Variables, parse_keys, urls};
 
 pub const DEFAULT_LISTEN: &str = "127.0.0.1:7420";
 pub const DEFAULT_SCHEMA: &str = "holdover";
@@ -26,12 +28,13 @@ pub struct ServerSettings {
 
 impl ServerSettings {
     pub fn from_variables(variables: Variables) -> Result<Self, ConfigError> {
-        let get = |name: &str| trimmed(variables, name);
+        let get = |name: &str| trimmed_variable(variables, name);
         let wrong = |name, problem: &str| ConfigError::Variable { name, problem: problem.into() };
         let url = |name| {
             let parse = |text: String| {
-                let url = Url::parse(&text).ok().filter(is_base_url);
-                url.ok_or_else(|| wrong(name, "must look like https://host[:port][/prefix]"))
+                let is_web = |url: &Url| matches!(url.scheme(), "http" | "https" | "ws" | "wss");
+                let url = Url::parse(&text).ok().filter(is_web).filter(urls::is_base);
+                url.ok_or_else(|| wrong(name, urls::BASE_RULE))
             };
             get(name).map(parse).transpose()
         };
@@ -64,8 +67,9 @@ impl ServerSettings {
     }
 }
 
-/// Dashboards and `.env` files leave empty values and stray line ends behind.
-pub(crate) fn trimmed(variables: Variables, name: &str) -> Option<String> {
+/// A variable's value, unless it is blank. Dashboards and `.env` files leave empty values and stray
+/// line ends behind.
+pub fn trimmed_variable(variables: Variables, name: &str) -> Option<String> {
     variables(name).map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
 }
 
@@ -78,16 +82,8 @@ pub fn listen_address(variables: Variables) -> Result<Option<String>, ConfigErro
             problem: "must be a number up to 65535".into(),
         }),
     };
-    match trimmed(variables, "HOLDOVER_LISTEN") {
-        None => trimmed(variables, "PORT").map(on_all_interfaces).transpose(),
+    match trimmed_variable(variables, "HOLDOVER_LISTEN") {
+        None => trimmed_variable(variables, "PORT").map(on_all_interfaces).transpose(),
         given => Ok(given),
     }
-}
-
-fn is_base_url(url: &Url) -> bool {
-    matches!(url.scheme(), "http" | "https" | "ws" | "wss")
-        && url.username().is_empty()
-        && url.password().is_none()
-        && url.query().is_none()
-        && url.fragment().is_none()
 }

@@ -1,3 +1,5 @@
+//! A tool: the file's `[tools.NAME]` table, and what it resolves to.
+
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -6,8 +8,8 @@ use url::Url;
 
 use crate::SigningSecret;
 use crate::error::Invalid;
+use crate::urls::check_http;
 use crate::value::{Context, Source};
-use crate::webhook::check_http;
 
 /// What calling a tool twice would do, and so what may be done when a call's outcome is unknown.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -100,7 +102,7 @@ pub(crate) struct ToolTable {
     effect: Effect,
     #[serde(default)]
     approval: bool,
-    #[serde(default, with = "humantime_serde")]
+    #[serde(default, with = "crate::duration")]
     timeout: Option<Duration>,
     receipt_url: Option<Url>,
     secret: Option<Source>,

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use url::Url;
 
 use crate::error::{Invalid, near_miss};
+use crate::urls::check_http;
 use crate::value::{Context, Secret, Source};
 use crate::{Agent, Name};
 
@@ -18,8 +19,7 @@ pub struct SigningSecret(Secret);
 
 impl SigningSecret {
     pub(crate) fn resolve(source: Source, context: Context) -> Result<Self, Invalid> {
-        let secret = source.resolve(context).map_err(|problem| Invalid::new("secret", problem))?;
-        let secret = Self(secret);
+        let secret = Self(source.resolve("secret", context)?);
         let rule = "must be whsec_ and then at least 24 bytes in base64; \
                     `holdover keygen --webhook` makes one";
         Invalid::unless(secret.key().len() >= 24, "secret", rule).map(|()| secret)
@@ -42,6 +42,7 @@ pub struct Webhook {
 }
 
 impl Webhook {
+    /// Whether a run of this company and agent is announced here.
     pub fn wants(&self, company: &Name, agent: &Name) -> bool {
         let admits = |only: &Option<Vec<Name>>, name| only.iter().all(|only| only.contains(name));
         admits(&self.companies, company) && admits(&self.agents, agent)
@@ -53,7 +54,7 @@ impl Webhook {
 pub(crate) struct WebhookTable {
     url: Url,
     secret: Source,
-    #[serde(default, with = "humantime_serde")]
+    #[serde(default, with = "crate::duration")]
     timeout: Option<Duration>,
     agents: Option<Vec<Name>>,
     companies: Option<Vec<Name>>,
@@ -78,19 +79,4 @@ impl WebhookTable {
         let secret = SigningSecret::resolve(secret, context)?;
         Ok(Webhook { url, secret, timeout, agents, companies })
     }
-}
-
-pub(crate) fn check_http(key: &str, url: &Url) -> Result<(), Invalid> {
-    let is_http = matches!(url.scheme(), "http" | "https");
-    Invalid::unless(is_http, key, "must begin with http:// or https://")
-}
-
-/// An origin as a browser sends it.
-pub(crate) fn origin(url: &Url) -> Result<String, Invalid> {
-    const KEY: &str = "allowed_origins";
-    check_http(KEY, url)?;
-    let origin = url.origin().ascii_serialization();
-    let is_bare = url.as_str() == format!("{origin}/") && !origin.contains('*');
-    let rule = "an origin is like https://app.example.com, with no path and no wildcard";
-    Invalid::unless(is_bare, KEY, rule).map(|()| origin)
 }

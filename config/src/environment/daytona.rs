@@ -1,3 +1,5 @@
+//! The settings of a `daytona` environment.
+
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -5,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use url::Url;
 
 use crate::error::Invalid;
+use crate::urls::check_http;
 use crate::value::{Context, Source};
 use crate::{Network, Secret, Timing};
 
@@ -44,7 +47,7 @@ pub(super) struct Table {
     api_key: Option<Source>,
     snapshot: Option<String>,
     target: Option<String>,
-    #[serde(default, with = "humantime_serde")]
+    #[serde(default, with = "crate::duration")]
     auto_stop: Option<Duration>,
     port: Option<std::num::NonZeroU16>,
     program: Option<PathBuf>,
@@ -60,14 +63,10 @@ impl Table {
         context: Context,
     ) -> Result<Daytona, Invalid> {
         let api_url = self.api_url.unwrap_or_else(|| API_URL.parse().expect("it is a URL"));
-        let is_http = matches!(api_url.scheme(), "http" | "https");
-        Invalid::unless(is_http, "api_url", "must begin with https://")?;
+        check_http("api_url", &api_url)?;
         network.admit(&api_url).map_err(|refused| Invalid::new("api_url", refused))?;
         let api_key = self.api_key.unwrap_or_else(|| Source::Variable { from_env: API_KEY.into() });
-        let api_key = api_key.resolve(context).map_err(|why| Invalid::new("api_key", why))?;
-        let api_key = api_key.expose().trim();
-        let is_key = !api_key.is_empty() && api_key.chars().all(|c| c.is_ascii_graphic());
-        Invalid::unless(is_key, "api_key", "must be an API key from Daytona's dashboard")?;
+        let api_key = api_key.resolve_token("api_key", context)?;
 
         // An outage can begin just before the next sign of life was due.
         let keep_awake_every = timing.lease.min(MINUTE);
@@ -79,13 +78,13 @@ impl Table {
         Invalid::unless(minutes >= shortest || self.auto_stop.is_none(), "auto_stop", rule)?;
         Ok(Daytona {
             api_url,
-            api_key: api_key.to_owned().into(),
+            api_key,
             snapshot: self.snapshot,
             target: self.target,
             auto_stop_minutes: minutes.max(shortest),
             keep_awake_every,
             port: self.port.map_or(PORT, u16::from),
-            program: self.program.map(|program| context.beside.join(program)),
+            program: self.program.map(|it| context.path("program", it)).transpose()?,
             delete_when_pruned: self.delete_when_pruned,
         })
     }

@@ -1,12 +1,13 @@
+//! The settings of an `external` environment.
+
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use crate::Secret;
-use crate::agent::check_variable;
 use crate::error::Invalid;
-use crate::value::{Context, Source};
+use crate::value::{Context, Source, resolve_env};
 
 /// The operator's own commands, which the server runs.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -41,14 +42,9 @@ impl Table {
             let program = words.first_mut().filter(|program| !program.is_empty());
             let program = program.ok_or_else(|| Invalid::new(key, "must begin with a program"))?;
             if program.contains('/') {
-                *program = context.beside.join(&program).to_string_lossy().into_owned();
+                *program = context.path(key, &program)?.to_string_lossy().into_owned();
             }
             Ok::<_, Invalid>(words)
-        };
-        let variable = |(name, source): (String, Source)| {
-            check_variable(&name)?;
-            let value = source.resolve(context).map_err(|e| Invalid::new(format!("env.{name}"), e));
-            Ok((name, value?))
         };
         Ok(External {
             launch: command("launch", self.launch)?,
@@ -56,7 +52,7 @@ impl Table {
             stop: command("stop", self.stop)?,
             log: self.log.map(|words| command("log", words)).transpose()?,
             prune: self.prune.map(|words| command("prune", words)).transpose()?,
-            env: self.env.into_iter().map(variable).collect::<Result<_, Invalid>>()?,
+            env: resolve_env(self.env, context)?,
             launch_timeout: self.launch_timeout.unwrap_or(Duration::from_secs(300)),
         })
     }

@@ -1,9 +1,11 @@
+//! The settings of a `host` environment.
+
 use serde::{Deserialize, Serialize};
 use url::Url;
 
 use crate::error::Invalid;
 use crate::value::{Context, Source};
-use crate::{Network, Secret};
+use crate::{Network, Secret, urls};
 
 /// The variable that `holdover host` takes its token from, as a server does by default.
 pub const HOST_TOKEN: &str = "HOLDOVER_HOST_TOKEN";
@@ -25,16 +27,10 @@ pub(super) struct Table {
 impl Table {
     pub fn resolve(self, network: &Network, context: Context) -> Result<HostService, Invalid> {
         let Self { url, token } = self;
-        let is_base = matches!(url.scheme(), "http" | "https")
-            && url.username().is_empty()
-            && url.password().or(url.query()).or(url.fragment()).is_none();
-        Invalid::unless(is_base, "url", "must look like https://host[:port][/prefix]")?;
+        urls::check_http("url", &url)?;
+        Invalid::unless(urls::is_base(&url), "url", urls::BASE_RULE)?;
         network.admit(&url).map_err(|refused| Invalid::new("url", refused))?;
         let token = token.unwrap_or(Source::Variable { from_env: HOST_TOKEN.into() });
-        let token = token.resolve(context).map_err(|problem| Invalid::new("token", problem))?;
-        let token = token.expose().trim();
-        let fits_a_header = !token.is_empty() && !token.contains(char::is_control);
-        Invalid::unless(fits_a_header, "token", "must be one line of text")?;
-        Ok(HostService { url, token: token.to_owned().into() })
+        Ok(HostService { url, token: token.resolve_token("token", context)? })
     }
 }

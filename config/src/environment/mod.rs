@@ -51,7 +51,7 @@ pub struct Local {
 }
 
 impl Environment {
-    /// Whether every server reaches its Runners alike.
+    /// Whether its Runners are on no server's machine, so that every server reaches them alike.
     pub fn is_remote(&self) -> bool {
         !matches!(self.kind, Kind::Local(_))
     }
@@ -141,7 +141,7 @@ fn resolve(
         }
     };
     let state_dir = match (&kind, state_dir) {
-        (Kind::Local(_), Some(dir)) => context.beside.join(dir),
+        (Kind::Local(_), Some(dir)) => context.path("state_dir", dir)?,
         (Kind::Local(_), None) => default_state_dir(context.variables),
         (_, given) => {
             let dir = given.or(default_dir.map(PathBuf::from)).filter(|dir| dir.is_absolute());

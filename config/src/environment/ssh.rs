@@ -1,3 +1,5 @@
+//! The settings of an `ssh` environment.
+
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
@@ -25,6 +27,7 @@ impl Ssh {
             && !self.destination.contains(|c: char| c.is_whitespace() || c.is_control());
         let rule = "must be [user@]host, or a name from the ssh configuration";
         Invalid::unless(is_one_word, "destination", rule)?;
-        Ok(Self { program: self.program.map(|program| context.beside.join(program)), ..self })
+        let program = self.program.map(|it| context.path("program", it)).transpose()?;
+        Ok(Self { program, ..self })
     }
 }
