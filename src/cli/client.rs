@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use holdover_config::is_loopback;
 use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderValue};
 use reqwest::{Certificate, Method, RequestBuilder, Response, StatusCode, redirect};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use tokio::time::{Instant, sleep};
-use url::{Host, Url};
+use url::Url;
 
 use super::terminal;
 
@@ -30,7 +30,7 @@ pub enum ApiError {
 
 impl ApiError {
     /// Whether a deploy or a failover would explain it.
-    pub fn is_passing(&self) -> bool {
+    pub fn is_transient(&self) -> bool {
         match self {
             Self::Unreachable { .. } | Self::Cut { .. } => true,
             Self::Refused { status, .. } | Self::Foreign { status, .. } => {
@@ -44,7 +44,7 @@ impl ApiError {
         match self {
             Self::Unreachable { .. } => false,
             Self::Refused { code, .. } => code == "database_unavailable",
-            Self::Cut { .. } | Self::Foreign { .. } => self.is_passing(),
+            Self::Cut { .. } | Self::Foreign { .. } => self.is_transient(),
         }
     }
 }
@@ -110,7 +110,7 @@ impl Client {
         self.request(Method::POST, path)
     }
 
-    /// Each part of `path` is one segment, whatever it holds.
+    /// Each part of `path` is one segment, whatever it holds. A URL cannot have `.` or `..` as one.
     pub fn request(&self, method: Method, path: &[&str]) -> Request<'_> {
         let mut url = self.base.clone();
         url.path_segments_mut().expect("an HTTP URL has a path").pop_if_empty().extend(path);
@@ -134,14 +134,6 @@ impl Client {
             ApiError::Unreachable { url: self.base.clone(), cause }
         }
     }
-}
-
-fn is_loopback(url: &Url) -> bool {
-    url.host().is_some_and(|host| match host {
-        Host::Domain(name) => name == "localhost",
-        Host::Ipv4(address) => address.is_loopback(),
-        Host::Ipv6(address) => address.is_loopback(),
-    })
 }
 
 pub struct Request<'a> {
@@ -204,36 +196,5 @@ impl Request<'_> {
             response.json().await.map_err(|_| self.client.foreign(status))?;
         let detail = terminal::one_line(detail.trim_end_matches('.'));
         Err(ApiError::Refused { status, code, detail })
-    }
-}
-
-/// Paces the attempts at a request that is safe to repeat, through one outage.
-pub struct Retry {
-    limit: Duration,
-    since: Option<Instant>,
-    told: bool,
-}
-
-impl Retry {
-    const PAUSES: (Duration, Duration) = (Duration::from_millis(10), Duration::from_secs(1));
-    /// A failover is over sooner, and needs no remark.
-    const QUIET: Duration = Duration::from_secs(2);
-
-    pub fn within(limit: Duration) -> Self {
-        Self { limit, since: None, told: false }
-    }
-
-    /// Waits until the next attempt is due, or gives `error` back if there is to be none.
-    pub async fn after(&mut self, error: ApiError) -> Result<(), ApiError> {
-        let waited = self.since.get_or_insert_with(Instant::now).elapsed();
-        if !error.is_passing() || waited >= self.limit {
-            return Err(error);
-        }
-        if waited >= Self::QUIET && !std::mem::replace(&mut self.told, true) {
-            let limit = humantime::format_duration(self.limit);
-            terminal::note(format_args!("[{error}. Trying again for up to {limit}]"));
-        }
-        sleep((waited / 2).clamp(Self::PAUSES.0, Self::PAUSES.1)).await;
-        Ok(())
     }
 }

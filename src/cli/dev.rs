@@ -1,4 +1,4 @@
-//! A server with everything that it needs in one directory.
+//! `holdover dev`: a server with everything that it needs in one directory.
 
 use std::fs::{self, DirBuilder, Permissions};
 use std::io::{ErrorKind, Write};
@@ -103,7 +103,7 @@ async fn serve_until(
         return Ok(());
     };
     let greeted = greeting(&server, &config, config_file, token_file).map(|greeting| {
-        // A server has no need of a reader.
+        // A closed stdout must not stop a server.
         let _ = terminal::print(&greeting);
     });
     if greeted.is_ok() {

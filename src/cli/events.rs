@@ -5,14 +5,15 @@ use std::time::Duration;
 use eventsource_stream::{EventStreamError, Eventsource};
 use futures::StreamExt;
 use futures::stream::BoxStream;
-use holdover_protocol::catalog::{BLOCK_TOOL, FINISH_TOOL};
+use holdover_protocol::catalog::is_finish_tool;
 use reqwest::header::CONTENT_TYPE;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::time::Instant;
 
-use super::client::{ApiError, Client, Retry};
+use super::client::{ApiError, Client};
 use super::output::text;
+use super::retry::Retry;
 
 /// A Runner's default reconnect grace: a run can outlast an outage of this length.
 pub const OUTAGE_LIMIT: Duration = Duration::from_secs(420);
@@ -37,7 +38,7 @@ pub struct Event {
 
 /// Whether a call or its result is of a finish tool, and so only says how the run ended.
 pub fn is_report(call: &Value) -> bool {
-    call["tool"] == FINISH_TOOL || call["tool"] == BLOCK_TOOL
+    call["tool"].as_str().is_some_and(is_finish_tool)
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

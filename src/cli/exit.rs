@@ -30,7 +30,7 @@ impl Exit {
     pub fn of_error(error: &anyhow::Error) -> Self {
         match error.downcast_ref::<ApiError>() {
             _ if error.is::<Closed>() => Self::OutputClosed,
-            Some(error) if error.is_passing() => Self::Unavailable,
+            Some(error) if error.is_transient() => Self::Unavailable,
             Some(ApiError::Refused { status, .. }) => match *status {
                 StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => Self::Denied,
                 StatusCode::NOT_FOUND => Self::NotFound,

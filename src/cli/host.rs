@@ -8,7 +8,7 @@ use clap::Args;
 use holdover::http::{self, Tls};
 use holdover_actors::environment::{MAX_REQUEST_BYTES, SITE_PATH, Site};
 use holdover_config::environment::HOST_TOKEN;
-use holdover_config::{TlsIdentity, listen_address, process_variable};
+use holdover_config::{TlsIdentity, listen_address, process_variable, trimmed_variable};
 use subtle::ConstantTimeEq;
 
 use super::{Exit, serve, signals, site, terminal};
@@ -18,7 +18,7 @@ const DEFAULT_LISTEN: &str = "127.0.0.1:7421";
 const SHORTEST_TOKEN: usize = 16;
 
 #[derive(Args)]
-#[command(after_help = "Servers must send the token in HOLDOVER_HOST_TOKEN.")]
+#[command(after_help = "Set HOLDOVER_HOST_TOKEN to the same value here and on the servers.")]
 pub struct Host {
     /// Where to listen [default: HOLDOVER_LISTEN, all interfaces on PORT, or 127.0.0.1:7421]
     #[arg(long, value_name = "HOST:PORT")]
@@ -35,14 +35,14 @@ impl Host {
     pub fn run(self) -> Result<Exit> {
         let site = site::here()?;
         serve::prepare_process()?;
-        let token = process_variable(HOST_TOKEN).unwrap_or_default();
-        let token = Some(token.trim()).filter(|token| token.len() >= SHORTEST_TOKEN);
-        let token = token.with_context(|| {
-            format!(
-                "{HOST_TOKEN} must have at least {SHORTEST_TOKEN} characters. \
+        let token = trimmed_variable(&process_variable, HOST_TOKEN);
+        let token =
+            token.filter(|token| token.chars().count() >= SHORTEST_TOKEN).with_context(|| {
+                format!(
+                    "{HOST_TOKEN} must have at least {SHORTEST_TOKEN} characters. \
                  `holdover keygen` prints a value that will do"
-            )
-        })?;
+                )
+            })?;
         let service = Data::new(Service { site, authorization: format!("Bearer {token}") });
         let tls = TlsIdentity::from_variables(&process_variable)?.as_ref().map(Tls::new);
         let tls = tls.transpose().context("cannot use HOLDOVER_TLS_CERT with HOLDOVER_TLS_KEY")?;
@@ -60,7 +60,7 @@ impl Host {
             let server = http::serve(socket, tls, stop.clone(), routes)?;
             let handle = server.handle();
             actix::spawn(server);
-            // A service has no need of a reader.
+            // A closed stdout must not stop a service.
             let _ = terminal::say(format_args!("Launching Runners for servers, on {address}"));
             stop.cancelled().await;
             handle.stop(true).await;

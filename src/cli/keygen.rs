@@ -1,3 +1,5 @@
+//! `holdover keygen`: random values for keys, tokens and signing secrets.
+
 use anyhow::Result;
 use clap::Args;
 use holdover_config::MasterKey;
@@ -6,7 +8,7 @@ use super::{Exit, terminal};
 
 #[derive(Args)]
 pub struct Keygen {
-    /// Print a secret for signing a tool's requests (whsec_…)
+    /// Print a signing secret for a tool or a webhook (whsec_…)
     #[arg(long)]
     webhook: bool,
 }

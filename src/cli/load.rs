@@ -1,3 +1,5 @@
+//! `holdover load`: runs the load simulator, and prints its report.
+
 use anyhow::Result;
 use holdover_load::Load;
 

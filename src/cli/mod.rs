@@ -9,12 +9,14 @@ mod events;
 mod exit;
 mod help;
 mod host;
+mod input;
 mod keygen;
 mod load;
 mod logging;
 mod output;
 mod remote;
 mod replay;
+mod retry;
 mod serve;
 mod signals;
 mod site;
@@ -28,8 +30,8 @@ use clap::{FromArgMatches, Parser, Subcommand};
 
 use exit::Exit;
 use remote::{
-    Remote, companies, control, decisions, deliveries, follow, goal, inspect, keys, secrets,
-    servers, start, tokens, upkeep,
+    Remote, budget, control, decisions, deliveries, follow, goal, import, inspect, keys, pauses,
+    prune, readiness, secrets, servers, start, tokens,
 };
 
 /// Keeps AI-agent runs alive while their server is redeployed or killed
@@ -40,8 +42,12 @@ pub struct Cli {
     command: Command,
 }
 
-const AFTER_HELP: &str = "Start with `holdover demo`. `holdover help COMMAND` lists a command's flags.\n\
-                          Most commands talk to the server at HOLDOVER_URL, with HOLDOVER_TOKEN.";
+const AFTER_HELP: &str = "\
+A run is an agent's turn on one prompt. Agents work under Runners: processes
+that outlive servers.
+
+Start with `holdover demo`. `holdover help COMMAND` lists a command's flags.
+Most commands talk to the server at HOLDOVER_URL, with HOLDOVER_TOKEN.";
 
 /// In the order of the help, whose headings are in `help.rs`.
 #[derive(Subcommand)]
@@ -86,7 +92,7 @@ enum Command {
     Steer(Remote<control::Steer>),
     /// Show or change the goal that an agent works towards
     Goal(Remote<goal::Goal>),
-    /// Clear a run's hold
+    /// Say how a held run is to go on
     Resolve(Remote<control::Resolve>),
     /// Make a task's next run start a new conversation
     Reset(Remote<control::Reset>),
@@ -105,13 +111,13 @@ enum Command {
     /// Store, list and remove a company's secrets
     Secret(Remote<secrets::Secret>),
     /// Show or change a company's budget
-    Budget(Remote<companies::CompanyBudget>),
+    Budget(Remote<budget::CompanyBudget>),
     /// Pause a company or an agent
-    Pause(Remote<companies::Pause>),
+    Pause(Remote<pauses::Pause>),
     /// Lift a pause
-    Resume(Remote<companies::Resume>),
+    Resume(Remote<pauses::Resume>),
     /// List pauses
-    Pauses(Remote<companies::Pauses>),
+    Pauses(Remote<pauses::Pauses>),
 
     /// List servers
     Servers(Remote<servers::Servers>),
@@ -120,17 +126,17 @@ enum Command {
     /// Make a server hand its runs over and take no more
     Drain(Remote<servers::Drain>),
     /// Say whether another server could take over, as after a deploy
-    Readiness(Remote<upkeep::Readiness>),
+    Readiness(Remote<readiness::Readiness>),
     /// List, retry or discard the webhooks that are not delivered yet
     Deliveries(Remote<deliveries::Deliveries>),
     /// Remove what no run can need any more
-    Prune(Remote<upkeep::Prune>),
+    Prune(Remote<prune::Prune>),
     /// List and rotate the keys
     Keys(Remote<keys::Keys>),
     /// Take over a turn from a file-backed Paperclip controller
-    Import(Remote<upkeep::Import>),
+    Import(Remote<import::Import>),
 
-    /// Print a new key
+    /// Print a new value for HOLDOVER_KEY or a token
     Keygen(keygen::Keygen),
     /// Check and sum up an export, with no server
     Replay(replay::Replay),
@@ -143,7 +149,7 @@ enum Command {
     LoadAgent,
     /// Run the built-in Runner (a server does this itself)
     Runner(Box<holdover_runner::Invocation>),
-    /// Be the main process of an external environment's task
+    /// Run one Runner, as the main process of a container or a job
     Task,
     /// Answer a server's request about this machine's Runners
     #[command(hide = true)]
@@ -161,7 +167,7 @@ impl Cli {
         let exit = self.command.run().unwrap_or_else(|error| {
             let exit = Exit::of_error(&error);
             if exit != Exit::OutputClosed {
-                terminal::complain(&error);
+                terminal::print_error(&error);
             }
             exit
         });

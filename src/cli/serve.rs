@@ -1,3 +1,6 @@
+//! `holdover serve`, and the steps of starting a server that other commands share.
+
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -16,6 +19,10 @@ use super::{Exit, signals, terminal};
 const START_GRACE: Duration = Duration::from_secs(3);
 
 #[derive(Args)]
+#[command(after_help = "It needs HOLDOVER_DATABASE_URL (or DATABASE_URL), HOLDOVER_KEY and \
+                        HOLDOVER_TOKEN.\nIt listens on HOLDOVER_LISTEN, all interfaces on PORT, or \
+                        127.0.0.1:7420.\n\
+                        Behind a load balancer, set HOLDOVER_PUBLIC_URL to its address.")]
 pub struct Serve {
     /// The file that names the agents and their tools
     #[arg(long, env = "HOLDOVER_CONFIG", value_name = "FILE", default_value = "holdover.toml")]
@@ -32,7 +39,7 @@ impl Serve {
             let stop = signals::stop_requests()?;
             let settings = ServerSettings::from_variables(&process_variable)?;
             if let Some(server) = start(settings, load(&self.config)?, self.runner, &stop).await? {
-                // A server has no need of a reader.
+                // A closed stdout must not stop a server.
                 let _ = terminal::say(format_args!("{LISTENING}{}", address(&server)));
                 stop.cancelled().await;
                 server.shutdown().await;
@@ -42,6 +49,7 @@ impl Serve {
     }
 }
 
+/// For any command that holds secrets and starts Runners.
 pub fn prepare_process() -> Result<()> {
     // Agents run as our user, and could otherwise read the key from /proc.
     prctl::set_dumpable(false).context("cannot hide this process's memory from agents")?;
@@ -55,7 +63,8 @@ pub fn prepare_process() -> Result<()> {
 
 pub fn load(path: &Path) -> Result<Config> {
     match Config::load(path, &process_variable) {
-        Err(error @ ConfigError::Read { .. }) => {
+        Err(ConfigError::Read { path, source }) if source.kind() != ErrorKind::InvalidData => {
+            let error = ConfigError::Read { path, source };
             bail!("{error}. Name the file with --config or HOLDOVER_CONFIG")
         }
         loaded => Ok(loaded?),

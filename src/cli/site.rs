@@ -1,16 +1,17 @@
-//! The commands that a server has run on a Runner's machine.
+//! `holdover site` and `holdover task`, which take a server's request on a Runner's machine.
 
-use std::io::{self, IsTerminal, Read, Write};
+use std::io::{self, Write};
 use std::os::unix::ffi::OsStringExt;
 
 use anyhow::{Context, Result};
 use holdover_actors::environment::{Host, MAX_REQUEST_BYTES, Site};
 
-use super::{Exit, runtime, serve, signals, terminal};
+use super::{Exit, input, runtime, serve, signals};
 
 /// Container platforms pass a secret more readily as a variable than on stdin.
 const LAUNCH_VARIABLE: &str = "HOLDOVER_LAUNCH";
 
+/// This machine, with this program as its built-in Runner.
 pub fn here() -> Result<Site> {
     let host = Host::current().context("Runners need Linux's /proc")?;
     Ok(Site::new(host, vec![serve::program()?, "runner".into()]))
@@ -38,10 +39,5 @@ pub fn task() -> Result<Exit> {
 }
 
 fn read_request() -> Result<Vec<u8>> {
-    if io::stdin().is_terminal() {
-        terminal::note("Reading a server's request from stdin.");
-    }
-    let mut request = Vec::new();
-    io::stdin().take(MAX_REQUEST_BYTES as u64).read_to_end(&mut request)?;
-    Ok(request)
+    input::stdin("a server's request", MAX_REQUEST_BYTES as u64)
 }

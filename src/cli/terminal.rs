@@ -12,18 +12,19 @@ use serde_json::Value;
 #[error("the output is closed")]
 pub struct Closed;
 
-/// Prints text as it is, but for what a terminal would act on.
+/// Prints text to stdout, with whatever a terminal would act on escaped.
 pub fn print(text: &str) -> Result<()> {
     write(&inert(text))
 }
 
+/// As [`print`], with a line end.
 pub fn say(line: impl Display) -> Result<()> {
     print(&format!("{line}\n"))
 }
 
 /// As [`print`], in `style` if stdout is a terminal.
 pub fn paint(style: Style, text: &str) -> Result<()> {
-    let style = if io::stdout().is_terminal() && wants_colour() { style } else { Style::new() };
+    let style = if wants_colour(io::stdout()) { style } else { Style::new() };
     write(&format!("{style}{}{style:#}", inert(text)))
 }
 
@@ -38,7 +39,8 @@ pub fn note(line: impl Display) {
     let _ = io::stderr().write_all(format!("{}\n", one_line(&line.to_string())).as_bytes());
 }
 
-pub fn complain(error: &anyhow::Error) {
+/// An error and its causes, on stderr.
+pub fn print_error(error: &anyhow::Error) {
     let mut message = String::new();
     for cause in error.chain().map(ToString::to_string) {
         // Many errors quote their source themselves.
@@ -49,8 +51,8 @@ pub fn complain(error: &anyhow::Error) {
     let _ = io::stderr().write_all(inert(&format!("holdover{message}\n")).as_bytes());
 }
 
-pub fn wants_colour() -> bool {
-    std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
+pub fn wants_colour(stream: impl IsTerminal) -> bool {
+    stream.is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
 }
 
 /// For a table's cell or a label, where a line break could forge a row.
@@ -58,6 +60,7 @@ pub fn one_line(text: &str) -> String {
     escape(text.chars(), &[])
 }
 
+/// Text whose only control characters are line ends and tabs.
 fn inert(text: &str) -> String {
     escape(text.chars().filter(|&c| c != '\r'), &['\n', '\t'])
 }

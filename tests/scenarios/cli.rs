@@ -221,6 +221,22 @@ async fn run_starts_one_run_when_the_reply_is_lost() {
 }
 
 #[tokio::test]
+async fn a_prompt_may_be_utf_16_and_is_refused_if_it_is_not_unicode() {
+    let world = World::new().await;
+    let (_server, shell) = (world.serve().await, Shell(&world));
+    let prompt = world.directory("input").join("prompt");
+    let run = async |bytes: Vec<u8>| {
+        fs::write(&prompt, bytes).unwrap();
+        let stdin = File::open(&prompt).unwrap();
+        let mut command = shell.command(&["run", AGENT, "-"]);
+        Job::start_with(&mut command, |it| _ = it.stdin(stdin)).finished().await
+    };
+    let utf_16 = "\u{feff}text Café\r\n".encode_utf16().flat_map(u16::to_le_bytes).collect();
+    assert_eq!(run(utf_16).await.ok(), "Café\n");
+    run(b"say 1\ntext Caf\xe9".into()).await.fails_with(&["line 2 is not UTF-8"]);
+}
+
+#[tokio::test]
 async fn neither_ctrl_c_nor_a_closed_pipe_ends_the_run() {
     let world = World::new().await;
     let (server, shell) = (world.serve().await, Shell(&world));
@@ -281,6 +297,9 @@ async fn an_error_is_one_line_with_its_remedy_and_no_secret() {
     }
     shell.run(&["show", "../admin/tokens"]).await.expect(2);
     shell.run(&["run", AGENT, "Hello", "--max-cost-usd", "NaN"]).await.expect(2);
+    let overflowing = "18446744073709551615s 1000ms";
+    shell.run(&["run", AGENT, "Hello", "--max-duration", overflowing]).await.expect(2);
+    shell.run(&["secret", "delete", "acme", ".."]).await.expect(2);
 
     let help = shell.run(&["runs", "--help"]).await.ok();
     assert!(!help.contains(&world.token) && !help.contains(&world.balancer.url()), "{help}");

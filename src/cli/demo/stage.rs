@@ -88,7 +88,9 @@ impl Server {
         variables: &[(&str, String)],
         token: &str,
     ) -> Result<Self> {
-        let process = ServerProcess::start(name, config, variables, &[]).await?;
+        let process =
+            ServerProcess::start(name, config, |serve| _ = serve.envs(variables.iter().cloned()))
+                .await?;
         let id =
             Client::new(&process.url(), token)?.get(&["readyz"]).send().await?["server"].take();
         Ok(Self { name, process, id })

@@ -1,4 +1,5 @@
-//! Gives each agent one short run. Some open a session without a login, so nothing less tells.
+//! Checks each agent with one short run. Nothing less would do: some open a session even when they
+//! are not logged in.
 
 use std::time::Duration;
 
@@ -11,7 +12,7 @@ use super::Doctor;
 use super::report::{Report, Verdict};
 use crate::cli::client::{ApiError, Client};
 use crate::cli::output::{brief, items, text};
-use crate::cli::remote::inspect::outcome;
+use crate::cli::remote::describe::outcome;
 
 const PROMPT: &str = "This is a check that you can be reached. Reply with OK, and use no tool.";
 const LOGIN: &str = "Is it logged in, and can it reach its model?";

@@ -1,4 +1,4 @@
-//! The login, the schema, the pooler and the key.
+//! Checks the login, the schema, the pooler and the key.
 
 use std::time::Duration;
 

@@ -1,4 +1,4 @@
-//! Checks a deployment from where a server runs, with the server's settings.
+//! `holdover doctor`: checks a deployment from where a server runs, with the server's settings.
 
 mod agents;
 mod database;
@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::{Args, ValueEnum};
-use holdover_config::{ServerSettings, process_variable};
+use holdover_config::{ServerSettings, duration, process_variable};
 
 use self::report::{Report, Verdict};
 use super::client::Client;
@@ -36,7 +36,7 @@ pub struct Doctor {
     #[arg(long)]
     company: Option<String>,
     /// How long each agent may take
-    #[arg(long, value_name = "TIME", default_value = "3m", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "TIME", default_value = "3m", value_parser = duration::parse)]
     timeout: Duration,
     /// Print JSON, for scripts
     #[arg(long)]

@@ -1,19 +1,19 @@
 //! Arguments that several commands take.
 
-use std::io::{self, Read};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
-use holdover_config::Budget;
+use holdover_config::{Budget, Name, duration, text};
 use serde::Serialize;
 use serde_json::Value;
 use uuid::Uuid;
 
 use super::Api;
+use crate::cli::input;
 
 /// More than any server accepts, so that the server's own limit is the one reported.
-const STDIN_LIMIT: u64 = 4 << 20;
+const MAX_STDIN_BYTES: u64 = 4 << 20;
 
 #[derive(Args)]
 pub struct RunId {
@@ -29,10 +29,6 @@ impl RunId {
 
     pub async fn get(&self, api: &Api, part: &[&str]) -> Result<Value> {
         Ok(api.client.get(&self.path(part)).send().await?)
-    }
-
-    pub async fn post(&self, api: &Api, part: &str, body: &Value) -> Result<Value> {
-        Ok(api.client.post(&self.path(&[part])).body(body).send().await?)
     }
 }
 
@@ -54,14 +50,14 @@ pub struct RunFilter {
 
 #[derive(Args)]
 pub struct Limits {
-    /// The most input and output tokens
+    /// The most tokens, input and output together
     #[arg(long, value_name = "N")]
     max_tokens: Option<u64>,
     /// The most US dollars, where the provider reports a cost
     #[arg(long, value_name = "USD", value_parser = dollars)]
     max_cost_usd: Option<f64>,
     /// The longest that a run's turn may take, such as 10m
-    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "TIME", value_parser = duration::parse)]
     max_duration: Option<Duration>,
     /// The most tool calls in a run
     #[arg(long, value_name = "N")]
@@ -93,17 +89,22 @@ pub fn id(text: &str) -> Result<String, &'static str> {
     id.map(|id| id.to_string()).map_err(|_| "give the whole id, as the lists print it")
 }
 
+/// A name that goes into a URL's path, where `.`, `..` or nothing would lead to another route.
+pub fn path_name(text: &str) -> Result<String> {
+    ensure!(!matches!(text, "." | ".."), "this name cannot be put in a URL");
+    Ok(text.parse::<Name>()?.to_string())
+}
+
 pub fn json(text: &str) -> serde_json::Result<Value> {
     serde_json::from_str(text)
 }
 
 /// The argument, or all of stdin if it is `-`.
 pub fn text_or_stdin(argument: String) -> Result<String> {
-    if argument != "-" {
-        return Ok(argument);
-    }
-    let mut input = io::stdin().take(STDIN_LIMIT);
-    let text = io::read_to_string(&mut input);
-    ensure!(input.limit() > 0, "the input is over {} MiB: send less", STDIN_LIMIT >> 20);
-    Ok(text.context("cannot read the input")?.trim_start_matches('\u{feff}').to_owned())
+    if argument == "-" { stdin_text("the text") } else { Ok(argument) }
+}
+
+pub fn stdin_text(what: &str) -> Result<String> {
+    let bytes = input::stdin(what, MAX_STDIN_BYTES)?;
+    Ok(text::decode(&bytes).with_context(|| format!("cannot read {what} from stdin"))?.into_owned())
 }

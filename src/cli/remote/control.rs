@@ -1,10 +1,11 @@
 //! Commands that act on runs.
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use clap::Args;
 use serde_json::{Value, json};
 
 use super::arguments::{self, RunFilter, RunId, text_or_stdin};
+use super::once::Once;
 use super::{Action, Api};
 use crate::cli::output::text;
 use crate::cli::{Exit, terminal};
@@ -44,7 +45,7 @@ impl Action for Stop {
                 }
                 Err(error) => {
                     let error = anyhow::Error::from(error).context(format!("run {id}"));
-                    terminal::complain(&error);
+                    terminal::print_error(&error);
                     exit = Ok(Exit::of_error(&error));
                 }
             }
@@ -75,21 +76,29 @@ pub struct Steer {
     id: RunId,
     /// What to tell the agent, or - to read that from stdin
     text: String,
+    #[command(flatten)]
+    once: Once,
 }
 
 impl Action for Steer {
     async fn run(self, api: &Api) -> Result<Exit> {
         let body = json!({ "text": text_or_stdin(self.text)? });
-        let run = self.id.post(api, "steer", &body).await?;
+        let run = self.once.post(api, &self.id.path(&["steer"]), &body).await?;
         api.confirm(&run, "Sent.")
     }
 }
 
 #[derive(Args)]
+#[command(after_help = "Actions:
+  happened      The tool call took effect, and is not made again
+  not-happened  It did not, and is made again
+  retry         Look again, and hold the run again if nothing has changed
+  fresh         Begin a new conversation, with the end of the task's history
+  fail          End the run as failed")]
 pub struct Resolve {
     #[command(flatten)]
     id: RunId,
-    /// One that `holdover why` lists: happened, not-happened, retry, fresh or fail
+    /// One of those that `holdover why` lists for this hold
     action: String,
     /// With `happened`: the result that the agent gets
     #[arg(long, value_name = "JSON", value_parser = arguments::json)]
@@ -98,10 +107,18 @@ pub struct Resolve {
 
 impl Action for Resolve {
     async fn run(self, api: &Api) -> Result<Exit> {
+        // It names this hold, so that the action cannot fall on a later one.
         let since = &self.id.get(api, &[]).await?["hold"]["since"];
         let action = self.action.replace('-', "_");
         let body = json!({ "action": action, "result": self.result, "since": since });
-        let run = self.id.post(api, "resolve", &body).await?;
+        let run = match api.client.post(&self.id.path(&["resolve"])).body(&body).send().await {
+            // Not the exit status for "try later": by then the run may be held for another call.
+            Err(error) if error.may_have_acted() => bail!(
+                "{error}. It may have taken effect: see `holdover why {}` before you repeat it",
+                self.id.run
+            ),
+            sent => sent?,
+        };
         api.confirm(&run, format!("Resolved. Follow it with `holdover logs -f {}`.", self.id.run))
     }
 }

@@ -52,6 +52,9 @@ impl Question {
         match (values, values.iter().map(option).collect::<Option<Vec<_>>>()) {
             ([_, ..], Some(options)) => Ok(json!({ "options": options })),
             ([text], None) if self.free_text => Ok(json!({ "text": text })),
+            ([_, _, ..], None) if self.free_text => {
+                bail!("put your own words in quotes, as one answer")
+            }
             _ => bail!(terminal::one_line(&format!("{} takes {}", self.id, self.offer()))),
         }
     }
@@ -214,6 +217,7 @@ mod tests {
         let offer = "walls takes any of: r (Red), b (Blue)";
         assert_eq!(answer(&["walls=green", "door=r"]).unwrap_err(), offer);
         assert_eq!(answer(&["door=r"]).unwrap_err(), offer);
+        assert!(answer(&["walls=r", "door=dark", "door=oak"]).unwrap_err().contains("in quotes"));
         assert!(answer(&["r"]).unwrap_err().contains("QUESTION=ANSWER"));
     }
 }

@@ -4,14 +4,15 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use clap::Args;
+use holdover_config::duration;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::arguments::RunId;
 use super::view::View;
-use super::{Action, Api, inspect};
-use crate::cli::client::Retry;
+use super::{Action, Api, describe};
 use crate::cli::events::{Event, Events, OUTAGE_LIMIT, UNFINISHED, Until};
+use crate::cli::retry::Retry;
 use crate::cli::{Exit, terminal};
 
 pub const EXIT_STATUSES: &str = "Following a run, the exit status is 0 if it succeeded, 3 if it \
@@ -23,7 +24,7 @@ const WAIT: Duration = Duration::from_secs(30);
 #[derive(Args)]
 struct Patience {
     /// How long to keep trying when no server answers at first
-    #[arg(long, value_name = "TIME", default_value = "5s", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "TIME", default_value = "5s", value_parser = duration::parse)]
     retry_for: Duration,
 }
 
@@ -35,7 +36,7 @@ pub struct Logs {
     /// Go on until the run ends, through any change of server
     #[arg(short, long)]
     follow: bool,
-    /// Print what its Runner and agent wrote to stderr instead
+    /// Print its Runner's log instead, which has the agent's stderr
     #[arg(long, conflicts_with = "follow")]
     runner: bool,
     #[command(flatten)]
@@ -97,7 +98,7 @@ pub struct Wait {
     #[command(flatten)]
     id: RunId,
     /// Give up after this long, such as 10m. The run goes on
-    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "TIME", value_parser = duration::parse)]
     timeout: Option<Duration>,
     #[command(flatten)]
     patience: Patience,
@@ -120,15 +121,13 @@ impl Action for Wait {
             }
             seconds = left().min(WAIT).as_millis().div_ceil(1000) as u64;
         };
-        api.confirm(&run, terminal::one_line(&inspect::outcome(&run))).map(|_| Exit::of_run(&run))
+        api.confirm(&run, terminal::one_line(&describe::outcome(&run))).map(|_| Exit::of_run(&run))
     }
 }
 
 #[derive(Args)]
-#[command(
-    after_help = "`holdover replay` checks the file, with no server. It holds the prompt and \
-                        all that the agent said, unencrypted."
-)]
+#[command(after_help = "The output has the prompt and all that the agent said, unencrypted. \
+                  `holdover replay` checks it, with no server.")]
 pub struct Export {
     #[command(flatten)]
     id: RunId,

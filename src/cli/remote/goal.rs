@@ -5,6 +5,7 @@ use clap::{ArgGroup, Args, value_parser};
 use serde_json::{Value, json};
 
 use super::arguments::{RunId, text_or_stdin};
+use super::once::Once;
 use super::{Action, Api};
 use crate::cli::output::{text, with_detail};
 use crate::cli::{Exit, terminal};
@@ -34,6 +35,8 @@ pub struct Goal {
     /// Ask the agent to report it again
     #[arg(long)]
     refresh: bool,
+    #[command(flatten)]
+    once: Once,
 }
 
 impl Action for Goal {
@@ -52,7 +55,7 @@ impl Action for Goal {
         let objective = self.set.map(text_or_stdin).transpose()?;
         let body =
             json!({ "action": action, "objective": objective, "token_budget": self.token_budget });
-        let run = self.id.post(api, "goal", &body).await?;
+        let run = self.once.post(api, &self.id.path(&["goal"]), &body).await?;
         api.confirm(&run, format!("Sent. `holdover logs {}` shows the agent's reply.", self.id.run))
     }
 }

@@ -5,6 +5,7 @@ use clap::Args;
 use serde_json::{Value, json};
 
 use super::arguments::{RunFilter, RunId};
+use super::describe::{outcome, usage};
 use super::list::Paging;
 use super::{Action, Api};
 use crate::cli::output::{self, Column, brief, moment, present, relative, text, with_detail};
@@ -185,35 +186,10 @@ impl Action for Usage {
     }
 }
 
-/// The status, with its reason.
-pub fn outcome(run: &Value) -> String {
-    let status = text(&run["status"]);
-    let (result, error, stop) = (&run["result"], &run["error"], &run["stop"]);
-    match status.as_str() {
-        "succeeded" => {
-            with_detail(format!("{status} ({})", text(&result["disposition"])), &result["summary"])
-        }
-        "failed" => with_detail(format!("{status} ({})", text(&error["code"])), &error["message"]),
-        "stopping" | "stopped" => {
-            with_detail(format!("{status} (by {})", text(&stop["by"])), &stop["reason"])
-        }
-        _ => status,
-    }
-}
-
 fn actions(actions: &Value) -> String {
     output::joined(actions).replace('_', "-")
 }
 
 fn runner(runner: &Value) -> String {
     format!("pid {} on {}", text(&runner["pid"]), text(&runner["host"]))
-}
-
-pub fn usage(usage: &Value) -> String {
-    let (input, output) = (&usage["input_tokens"], &usage["output_tokens"]);
-    if input.is_null() {
-        return text(&usage["state"]);
-    }
-    let cost = usage["cost_usd"].as_f64().map(|usd| format!(", ${usd:.4}")).unwrap_or_default();
-    format!("{input} tokens in, {output} out{cost} ({})", text(&usage["state"]))
 }

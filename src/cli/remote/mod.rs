@@ -1,28 +1,34 @@
 //! The commands that talk to a server.
 
 mod arguments;
-pub mod companies;
+mod batches;
+pub mod budget;
 pub mod control;
 pub mod decisions;
 pub mod deliveries;
+pub mod describe;
 pub mod follow;
 pub mod goal;
+pub mod import;
 pub mod inspect;
 pub mod keys;
 mod list;
+mod once;
+pub mod pauses;
 mod prose;
+pub mod prune;
+pub mod readiness;
 pub mod secrets;
 pub mod servers;
 pub mod start;
 pub mod tokens;
-pub mod upkeep;
 pub mod view;
 
 use std::fmt::Display;
 
 use anyhow::{Context, Result};
 use clap::Args;
-use holdover_config::{DEFAULT_LISTEN, process_variable};
+use holdover_config::{DEFAULT_LISTEN, process_variable, trimmed_variable};
 use serde_json::Value;
 
 use super::client::Client;
@@ -56,8 +62,7 @@ impl<A: Action> Remote<A> {
 
 /// There is no flag for it, because any user can read a process's arguments.
 pub fn token() -> Result<String> {
-    let token = process_variable("HOLDOVER_TOKEN").map(|token| token.trim().to_owned());
-    token.filter(|token| !token.is_empty()).context(
+    trimmed_variable(&process_variable, "HOLDOVER_TOKEN").context(
         "HOLDOVER_TOKEN is not set. Set it to the operator's token or a company's; \
          `holdover dev` prints the command",
     )
@@ -67,6 +72,7 @@ pub fn default_url() -> String {
     format!("http://{DEFAULT_LISTEN}")
 }
 
+/// The server that a command talks to, and the form in which it prints the replies.
 pub struct Api {
     client: Client,
     json: bool,

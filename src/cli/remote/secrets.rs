@@ -27,6 +27,7 @@ enum Verb {
     /// List a company's secrets, without their values
     List {
         /// The company's name
+        #[arg(value_parser = arguments::path_name)]
         company: String,
     },
     /// Remove a secret. Runs that were admitted with it keep it
@@ -36,8 +37,10 @@ enum Verb {
 #[derive(Args)]
 struct Which {
     /// The company's name
+    #[arg(value_parser = arguments::path_name)]
     company: String,
     /// The name that an agent's `from_secret` gives
+    #[arg(value_parser = arguments::path_name)]
     name: String,
 }
 
@@ -56,7 +59,7 @@ impl Action for Secret {
         match self.verb {
             Verb::Set(secret) => {
                 // Never an argument, which any user of the machine can read.
-                let value = arguments::text_or_stdin("-".into())?;
+                let value = arguments::stdin_text("the secret's value")?;
                 let value = value.trim_end_matches(['\r', '\n']);
                 ensure!(!value.is_empty(), "give the secret's value on standard input");
                 let request = api.client.request(Method::PUT, &secret.path());

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::{Args, Subcommand};
+use holdover_config::duration;
 use reqwest::Method;
 use serde_json::json;
 
@@ -48,7 +49,7 @@ enum Verb {
         #[command(flatten)]
         id: RunId,
         /// How long it lasts, such as 10m [default: the server's]
-        #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+        #[arg(long, value_name = "TIME", value_parser = duration::parse)]
         ttl: Option<Duration>,
     },
     /// List company tokens
@@ -82,7 +83,7 @@ impl Action for Token {
             }
             Verb::View { id, ttl } => {
                 let body = json!({ "seconds": ttl.map(|ttl| ttl.as_secs()) });
-                let token = id.post(api, "view-tokens", &body).await?;
+                let token = api.client.post(&id.path(&["view-tokens"])).body(&body).send().await?;
                 api.show(&token, || {
                     terminal::note(format_args!("It expires {}.", relative(&token["expires_at"])));
                     terminal::say(text(&token["token"]))

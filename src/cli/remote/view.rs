@@ -7,7 +7,7 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::prose::Prose;
-use super::{decisions, goal, inspect};
+use super::{decisions, describe, goal};
 use crate::cli::events::{Event, is_report};
 use crate::cli::output::{brief, items, text};
 use crate::cli::terminal;
@@ -79,7 +79,7 @@ impl<'a> View<'a> {
                 let moved = !before.is_null() && before != self.owner;
                 moved.then(|| format!("server {} took over", text(&self.owner)))?
             }
-            "end" => inspect::outcome(data),
+            "end" => describe::outcome(data),
             _ => return None,
         })
     }

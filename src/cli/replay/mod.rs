@@ -1,23 +1,22 @@
-//! Checks and sums up an export, with no server.
+//! `holdover replay`: checks and sums up an export, with no server.
 
 mod tally;
 
-use std::fs::File;
-use std::io::{self, Read};
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 use clap::Args;
+use holdover_config::text::{NotText, decode, line_at};
 use serde_json::{Deserializer, json};
 
 use self::tally::{Summary, Tally};
 use super::events::Event;
 use super::output::{self, Column, moment, present, text};
-use super::remote::inspect::{outcome, usage};
+use super::remote::describe::{outcome, usage};
 use super::remote::view::View;
-use super::{Exit, terminal};
+use super::{Exit, input, terminal};
 
-const FILE_LIMIT: u64 = 1 << 30;
+const MAX_FILE_BYTES: u64 = 1 << 30;
 
 const FIELDS: &[Column] = &[
     ("Run", |it| text(&it["run"]["id"])),
@@ -48,6 +47,7 @@ pub struct Replay {
     json: bool,
 }
 
+/// What is wrong with a file, and where.
 struct Flaw {
     line: usize,
     problem: String,
@@ -56,19 +56,19 @@ struct Flaw {
 impl Replay {
     pub fn run(self) -> Result<Exit> {
         let name = self.file.display();
-        let bytes = self.read().with_context(|| format!("cannot read {name}"))?;
-        // A byte-order mark decides the encoding: PowerShell saves what is redirected as UTF-16.
-        let (content, encoding, damaged) = encoding_rs::UTF_8.decode(&bytes);
-        let checked = match content.find('\u{fffd}').filter(|_| damaged) {
-            Some(offset) => Err(Flaw::at(&content, offset, format!("not {}", encoding.name()))),
-            None => check(&content),
+        let bytes = match self.file.to_str() {
+            Some("-") => input::stdin("an export", MAX_FILE_BYTES)?,
+            _ => input::file(&self.file, MAX_FILE_BYTES)?,
         };
+        let checked = decode(&bytes)
+            .map_err(|NotText { line, encoding }| Flaw { line, problem: format!("not {encoding}") })
+            .and_then(|content| Ok((check(&content)?, content)));
         match checked {
-            Ok(summary) if self.logs => play(&content, &summary)?,
-            Ok(summary) if self.json => {
+            Ok((summary, content)) if self.logs => play(&content, &summary)?,
+            Ok((summary, _)) if self.json => {
                 terminal::json(&json!({ "valid": true, "summary": summary }))?;
             }
-            Ok(summary) => output::fields(&json!(summary), FIELDS)?,
+            Ok((summary, _)) => output::fields(&json!(summary), FIELDS)?,
             Err(Flaw { line, problem }) => {
                 if self.json {
                     terminal::json(&json!({ "valid": false, "line": line, "problem": problem }))?;
@@ -79,29 +79,11 @@ impl Replay {
         }
         Ok(Exit::Success)
     }
-
-    fn read(&self) -> Result<Vec<u8>> {
-        const TOO_LARGE: &str = "it is over 1 GiB";
-        let source: Box<dyn Read> = if self.file.as_os_str() == "-" {
-            Box::new(io::stdin())
-        } else {
-            let file = File::open(&self.file)?;
-            ensure!(file.metadata()?.len() <= FILE_LIMIT, TOO_LARGE);
-            Box::new(file)
-        };
-        let mut bytes = Vec::new();
-        ensure!(
-            source.take(FILE_LIMIT + 1).read_to_end(&mut bytes)? as u64 <= FILE_LIMIT,
-            TOO_LARGE
-        );
-        Ok(bytes)
-    }
 }
 
 impl Flaw {
     fn at(content: &str, offset: usize, problem: String) -> Self {
-        let before = &content[..content.floor_char_boundary(offset)];
-        Self { line: before.matches('\n').count() + 1, problem }
+        Self { line: line_at(content, offset), problem }
     }
 }
 

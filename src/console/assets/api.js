@@ -40,27 +40,27 @@ const TIMEOUT_MS = 15_000;
 const RETRIES = 8;
 
 /** Has a `session` event at each sign-in and sign-out, and `online` and `offline` events. */
-export const news = new EventTarget();
+export const notices = new EventTarget();
 
 /** @returns {Session | null} */
 export const session = () => JSON.parse(localStorage.getItem(STORED_AS) ?? "null");
 export const isOperator = () => session()?.company === null;
 
 /** @param {Session | null} opened */
-function keep(opened) {
+function setSession(opened) {
   if (opened) localStorage.setItem(STORED_AS, JSON.stringify(opened));
   else localStorage.removeItem(STORED_AS);
-  news.dispatchEvent(new Event("session"));
+  notices.dispatchEvent(new Event("session"));
 }
 
-addEventListener("storage", ({ key }) => key === STORED_AS && news.dispatchEvent(new Event("session")));
+addEventListener("storage", ({ key }) => key === STORED_AS && notices.dispatchEvent(new Event("session")));
 
 /** @param {unknown} error One for which the page says that it is reconnecting. */
 export const isOutage = (error) =>
   error instanceof Problem && error.status >= 502 && ["unknown", "database_unavailable"].includes(error.code);
 
 /** @param {boolean} connected */
-const report = (connected) => news.dispatchEvent(new Event(connected ? "online" : "offline"));
+const report = (connected) => notices.dispatchEvent(new Event(connected ? "online" : "offline"));
 const proof = () => ({ "Holdover-Console": session()?.proof ?? "" });
 
 /**
@@ -102,11 +102,13 @@ async function request(method, path, headers, json) {
 }
 
 /**
+ * Throws `error` on, after signing out if it says that the session is over.
+ *
  * @param {unknown} error
  * @returns {never}
  */
-function signOutIfRefused(error) {
-  if (error instanceof Problem && error.status === 401 && session()) keep(null);
+function rethrow(error) {
+  if (error instanceof Problem && error.status === 401 && session()) setSession(null);
   throw error;
 }
 
@@ -117,7 +119,7 @@ function signOutIfRefused(error) {
  */
 export function get(path, query = {}) {
   const given = Object.entries(query).flatMap(([name, value]) => (value ? [[name, `${value}`]] : []));
-  return request("GET", `${path}?${new URLSearchParams(given)}`, proof()).catch(signOutIfRefused);
+  return request("GET", `${path}?${new URLSearchParams(given)}`, proof()).catch(rethrow);
 }
 
 /**
@@ -134,25 +136,28 @@ export async function send(method, path, body, { repeatable = false, key } = {})
       return await request(method, path, { ...proof(), ...(key && { "Idempotency-Key": key }) }, body);
     } catch (error) {
       const mayPass = error instanceof Problem && error.status >= 502;
-      if (!(repeatable && mayPass && tries < RETRIES)) signOutIfRefused(error);
+      if (!(repeatable && mayPass && tries < RETRIES)) rethrow(error);
       await sleep(Math.min(200 * 2 ** tries, 2000));
     }
   }
 }
 
 /**
- * Gives a function that starts runs. A request that is given to it again after a lost reply starts
- * no second run.
+ * Gives a function that posts with an `Idempotency-Key`. A request that is given to it again after a
+ * lost reply keeps its key, and so takes effect once.
  *
- * @returns {(fields: object) => Promise<Run>}
+ * @returns {(path: string, body: object) => Promise<any>}
  */
-export function starter() {
-  let last = { json: "", key: "" };
-  return (fields) => {
-    const json = JSON.stringify(fields);
+export function onceSender() {
+  /** @type {{request: string, key: string} | undefined} */
+  let unanswered;
+  return async (path, body) => {
+    const request = JSON.stringify([path, body]);
     // `randomUUID` is missing from a page that is served without TLS.
-    if (json !== last.json) last = { json, key: crypto.getRandomValues(new Uint32Array(4)).join("-") };
-    return send("POST", "v1/runs", fields, { repeatable: true, key: `console-${last.key}` });
+    if (request !== unanswered?.request) unanswered = { request, key: crypto.getRandomValues(new Uint32Array(4)).join("-") };
+    const reply = await send("POST", path, body, { repeatable: true, key: `console-${unanswered.key}` });
+    unanswered = undefined;
+    return reply;
   };
 }
 
@@ -165,7 +170,7 @@ export async function* events(run, after, signal) {
   try {
     yield* follow({ url: BASE, run, after, signal, parse, headers: proof(), onConnection: report });
   } catch (error) {
-    signOutIfRefused(error);
+    rethrow(error);
   }
 }
 
@@ -173,11 +178,11 @@ export async function* events(run, after, signal) {
 export async function signIn(token) {
   // A header holds bytes.
   const bytes = String.fromCharCode(...new TextEncoder().encode(token.trim()));
-  keep(await request("POST", "console-session", { Authorization: `Bearer ${bytes}` }));
+  setSession(await request("POST", "console-session", { Authorization: `Bearer ${bytes}` }));
 }
 
 /** Without its proof the cookie is of no use, even if no server is there to remove it. */
 export async function signOut() {
   await request("DELETE", "console-session", proof()).catch(() => {});
-  keep(null);
+  setSession(null);
 }

@@ -1,6 +1,6 @@
 // What was said and done in a run, as it happens, and the box for saying more.
 
-import { send, starter } from "./api.js";
+import { onceSender } from "./api.js";
 import { fill, h } from "./dom.js";
 import { Conversation } from "./follow.js";
 import { json } from "./format.js";
@@ -36,12 +36,12 @@ export function conversation() {
 
   /**
    * @param {string} key
-   * @param {object} news What is known of the item besides what was before.
+   * @param {object} update It is added to what was known of the item.
    * @param {(data: any) => HTMLElement} render
    */
-  function showItem(key, news, render) {
+  function showItem(key, update, render) {
     const before = items.get(key);
-    const data = { ...before?.data, ...news };
+    const data = { ...before?.data, ...update };
     const now = render(data);
     now.toggleAttribute("open", !!before?.element.hasAttribute("open"));
     if (before) before.element.replaceWith(now);
@@ -157,19 +157,20 @@ function decision({ request, answer, over }) {
   return step("Question", exchanges.join(" "), answer ? "answered" : unanswered, details);
 }
 
+/** The box for a steer or a follow-up. */
 export function composer() {
   const text = h("textarea", { required: true, rows: 2, "aria-label": "Message", placeholder: "Say more to the agent" });
   const steer = h("button", { value: "steer", title: "Adds this to the turn that is under way" }, "Steer");
   const followUp = h("button", { class: "primary", title: "Starts the task's next run (Ctrl+Enter)" });
-  const start = starter();
+  const sendOnce = onceSender();
   /** @type {import("./api.js").Run} */
   let run;
 
   /** @param {string} button */
   async function submit(button) {
     const { id, agent, task, company, metadata } = run;
-    if (button === "steer") await send("POST", `v1/runs/${id}/steer`, { text: text.value });
-    else location.hash = `#/runs/${(await start({ agent, task, company, metadata, prompt: text.value })).id}`;
+    if (button === "steer") await sendOnce(`v1/runs/${id}/steer`, { text: text.value });
+    else location.hash = `#/runs/${(await sendOnce("v1/runs", { agent, task, company, metadata, prompt: text.value })).id}`;
     text.value = "";
   }
 

@@ -3,6 +3,8 @@
 /** @typedef {Node | string | false | null | undefined} Child */
 
 /**
+ * Makes an element.
+ *
  * @template {keyof HTMLElementTagNameMap} Tag
  * @param {Tag} tag
  * @param {Record<string, string | number | boolean | null | undefined | ((event: any) => unknown)>} [attributes]
@@ -23,6 +25,8 @@ export function h(tag, attributes = {}, ...children) {
 }
 
 /**
+ * Replaces an element's children. One that is empty, `false` or absent is left out.
+ *
  * @param {Element} element
  * @param {(Child | Child[])[]} children
  */
@@ -66,7 +70,7 @@ export function list(parent, render) {
 /** @param {number} milliseconds */
 export const sleep = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
 
-/** A tab that nobody looks at asks nothing of the servers. */
+/** Waits until the tab is shown: one that nobody looks at asks nothing of the servers. */
 export async function visible() {
   while (document.hidden) {
     await new Promise((resolve) => document.addEventListener("visibilitychange", resolve, { once: true }));

@@ -23,7 +23,7 @@
 
 /** A server is heard from every 15 s, unless it is frozen or cut off. */
 const SILENCE_MS = 40_000;
-/** So many tokens in a row. */
+/** It gives up when so many new tokens in a row are refused. */
 const MOST_REFUSALS = 3;
 const FIRST_PAUSE_MS = 100;
 const LONGEST_PAUSE_MS = 2_000;
@@ -38,7 +38,7 @@ export class Problem extends Error {
     this.code = code;
   }
 
-  /** @param {Response} response A proxy's has no problem in it. */
+  /** @param {Response} response It may be a proxy's, with any body. */
   static async of(response) {
     const body = await response.json().catch(() => ({}));
     return new Problem({ ...body, status: response.status });

@@ -1,6 +1,6 @@
 // Signing in, the frame around the pages, and which page is shown.
 
-import { isOperator, isOutage, news, session, signIn, signOut } from "./api.js";
+import { isOperator, isOutage, notices, session, signIn, signOut } from "./api.js";
 import { decisionsPage } from "./decisions.js";
 import { fill, h } from "./dom.js";
 import { runPage } from "./run.js";
@@ -89,8 +89,8 @@ function show() {
 }
 
 document.documentElement.dataset.theme = localStorage.getItem(THEME) ?? "";
-news.addEventListener("online", () => fill(offline));
-news.addEventListener("offline", () => offline.hasChildNodes() || fill(offline, "Reconnecting to a server…"));
-news.addEventListener("session", show);
+notices.addEventListener("online", () => fill(offline));
+notices.addEventListener("offline", () => offline.hasChildNodes() || fill(offline, "Reconnecting to a server…"));
+notices.addEventListener("session", show);
 addEventListener("hashchange", show);
 show();

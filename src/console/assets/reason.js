@@ -3,7 +3,7 @@
 import { get, isOperator, parse, send } from "./api.js";
 import { h } from "./dom.js";
 import { ticking, words } from "./format.js";
-import { action, confirmed, field } from "./widgets.js";
+import { actionButton, confirmButton, field } from "./widgets.js";
 
 /** @typedef {import("./api.js").Run} Run */
 /** @typedef {import("./dom.js").Child} Child */
@@ -105,7 +105,7 @@ function remedies(run, { kind, remedy }, refresh) {
       return isOperator() && h("a", { class: "button", href: "#/servers" }, "See the servers");
     case "pause": {
       const consequence = "Every pause that covers this run is lifted, for all the runs that it covers.";
-      return isOperator() && confirmed({ label: "Lift the pause", act: () => liftPauses(run).then(refresh) }, consequence);
+      return isOperator() && confirmButton({ label: "Lift the pause", act: () => liftPauses(run).then(refresh) }, consequence);
     }
     case "runner":
     case "environment":
@@ -137,9 +137,9 @@ function resolution(run, name, refresh) {
     await send("POST", `v1/runs/${run.id}/resolve`, { action: name, result, since: run.hold?.since });
     refresh();
   };
-  if (name === "retry") return action({ label, act });
+  if (name === "retry") return actionButton({ label, act });
   const more = () => name === "happened" && field("Result, as JSON (optional)", given);
-  return confirmed({ label, act, danger: name === "fail" }, consequence, more);
+  return confirmButton({ label, act, danger: name === "fail" }, consequence, more);
 }
 
 /**
@@ -149,9 +149,9 @@ function resolution(run, name, refresh) {
  */
 export function stopButton({ id }, force, refresh) {
   const why = h("input", { maxlength: 500 });
-  const act = () => send("POST", `v1/runs/${id}/stop`, { force, reason: why.value }, { repeatable: true }).then(refresh);
+  const act = () => send("POST", `v1/runs/${id}/stop`, { force, reason: why.value || undefined }, { repeatable: true }).then(refresh);
   const consequence = force
     ? "The run ends at once, and its Runner is killed. A tool call that is under way runs to its end."
     : "The agent is asked to stop, and is ended if it does not. No further tool call begins.";
-  return confirmed({ label: force ? "Force stop" : "Stop", act, danger: true }, consequence, () => field("Reason (optional)", why));
+  return confirmButton({ label: force ? "Force stop" : "Stop", act, danger: true }, consequence, () => field("Reason (optional)", why));
 }

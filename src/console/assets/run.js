@@ -7,7 +7,7 @@ import { fill, h, list, poll, visible } from "./dom.js";
 import { cost, count, span, ticking } from "./format.js";
 import { inspector } from "./inspector.js";
 import { reasonInFull, stopButton } from "./reason.js";
-import { callsPanel, runnerLogPanel, usagePanel } from "./receipts.js";
+import { callsPanel, runnerLogPanel, usagePanel } from "./panels.js";
 import { runsLink, titleOf } from "./runs.js";
 import { timeline } from "./timeline.js";
 import { badge, card, facts, fold, jsonBlock, shortId } from "./widgets.js";

@@ -1,8 +1,8 @@
 // The list of runs, and starting one.
 
-import { get, isOperator, starter } from "./api.js";
+import { get, isOperator, onceSender } from "./api.js";
 import { fill, h, list, poll } from "./dom.js";
-import { count, span, ticking, words } from "./format.js";
+import { count, short, span, ticking, words } from "./format.js";
 import { reasonInBrief } from "./reason.js";
 import { ask, badge, empty, field, shortId, table } from "./widgets.js";
 
@@ -19,8 +19,8 @@ export function runsLink(filters) {
   return query.size ? `#/runs?${query}` : "#/runs";
 }
 
-/** @param {Run} run A run without a task is its own. */
-export const titleOf = (run) => (run.task === run.id ? `Run ${run.id.slice(-8)}` : run.task);
+/** @param {Run} run One that was given no task has its own id as its task. */
+export const titleOf = (run) => (run.task === run.id ? `Run ${short(run.id)}` : run.task);
 
 /** @param {import("./dom.js").Page} page */
 export function runsPage(page) {
@@ -99,10 +99,10 @@ async function startDialog() {
   const prompt = h("textarea", { rows: 6, required: true, autofocus: true });
   const task = h("input", { placeholder: "A new one" });
   const company = h("input", { placeholder: "default" });
-  const start = starter();
+  const sendOnce = onceSender();
   const act = async () => {
     const names = { task: task.value.trim() || undefined, company: company.value.trim() || undefined };
-    const run = await start({ agent: agent.value, prompt: prompt.value, ...names });
+    const run = await sendOnce("v1/runs", { agent: agent.value, prompt: prompt.value, ...names });
     location.hash = `#/runs/${run.id}`;
   };
   ask(

@@ -3,7 +3,7 @@
 import { get, send } from "./api.js";
 import { fill, h, list, poll } from "./dom.js";
 import { clock, count, plural, short, ticking, words } from "./format.js";
-import { action, badge, card, confirmed, facts, shortId, table } from "./widgets.js";
+import { actionButton, badge, card, confirmButton, facts, shortId, table } from "./widgets.js";
 
 /**
  * @typedef {object} Server
@@ -72,11 +72,11 @@ export function serversPage(page) {
  */
 function drainButton({ id, ready, last }, refresh) {
   const act = () => send(ready ? "POST" : "DELETE", `v1/admin/servers/${id}/drain`).then(refresh);
-  if (!ready) return action({ label: "Resume", act });
+  if (!ready) return actionButton({ label: "Resume", act });
   const consequence = last
     ? "No other server is ready. Runs will wait for one, and a load balancer will stop bringing you here."
     : `Server ${short(id)} hands its runs to the others, and takes no more until it is resumed.`;
-  return confirmed({ label: "Drain", act, danger: last }, consequence);
+  return confirmButton({ label: "Drain", act, danger: last }, consequence);
 }
 
 /** @param {any} report */

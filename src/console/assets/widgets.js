@@ -109,16 +109,16 @@ export function form(className, submit, ...children) {
 }
 
 /**
- * @typedef {object} Deed
+ * @typedef {object} Action
  * @property {string} label
  * @property {() => Promise<unknown>} act
  * @property {boolean} [danger]
  */
 
 /**
- * Asks before a deed is done.
+ * Asks in a dialog before an action is taken.
  *
- * @param {Deed} deed
+ * @param {Action} action
  * @param {(Child | Child[])[]} explanation
  */
 export function ask({ label, act, danger }, ...explanation) {
@@ -135,14 +135,16 @@ export function ask({ label, act, danger }, ...explanation) {
 }
 
 /**
- * @param {Deed} deed
+ * A button that asks before its action is taken.
+ *
+ * @param {Action} action
  * @param {string} consequence
  * @param {() => Child} [more]
  */
-export function confirmed(deed, consequence, more) {
-  const click = () => ask(deed, h("p", {}, consequence), more?.());
-  return h("button", { type: "button", class: deed.danger ? "writes danger" : "writes", click }, deed.label);
+export function confirmButton(action, consequence, more) {
+  const click = () => ask(action, h("p", {}, consequence), more?.());
+  return h("button", { type: "button", class: action.danger ? "writes danger" : "writes", click }, action.label);
 }
 
-/** @param {Deed} deed One that needs no second thought. */
-export const action = ({ label, act }) => form("writes", act, h("button", {}, label));
+/** @param {Action} action One that needs no second thought. */
+export const actionButton = ({ label, act }) => form("writes", act, h("button", {}, label));

@@ -48,6 +48,47 @@ async fn a_turn_is_steered_and_a_task_is_reset() {
     assert_eq!(shell.run(&history).await.ok(), "[]\n");
 }
 
+/// Lets the next request whose body ends with `end` through, and keeps its reply back.
+fn keep_reply_back(world: &World, end: &'static str) {
+    world.balancer.stall_at(move |read| read.ends_with(end.as_bytes()).then_some(read.len()));
+}
+
+#[tokio::test]
+async fn a_steer_whose_reply_is_lost_arrives_once() {
+    let world = World::new().await;
+    let (server, shell) = (world.serve().await, Shell(&world));
+    let (run, id) = shell.detach("gate end", &[]).await;
+    server.reaches(&run, "running").await;
+    let steers = async || {
+        let export = shell.run_with("HOLDOVER_URL", &server.url, &["export", &id]).await.ok();
+        export.matches(r#""event":"steer""#).count()
+    };
+    keep_reply_back(&world, r#"Go left"}"#);
+    let job = shell.start(&["steer", &id, "Go left", "--retry-for", "5m"]);
+    until("the steer", async || steers().await == 1).await;
+    world.balancer.cut();
+    world.balancer.resume();
+    assert_eq!(job.finished().await.ok(), "Sent.\n");
+    world.workspace.touch("end");
+    server.succeeded(&run).await;
+    assert_eq!(steers().await, 1);
+}
+
+#[tokio::test]
+async fn a_resolution_whose_reply_is_lost_is_not_said_to_be_safe_to_repeat() {
+    let world = World::new().await;
+    let (server, shell) = (world.serve().await, Shell(&world));
+    world.tools.refuse_next(500);
+    let (run, id) = shell.detach("tool charge", &[]).await;
+    server.reaches(&run, "held").await;
+    // The last field is the time of the hold.
+    keep_reply_back(&world, r#"Z"}"#);
+    let job = shell.start(&["resolve", &id, "not-happened"]);
+    until("the request", async || world.balancer.is_stalled()).await;
+    world.balancer.cut();
+    job.finished().await.fails_with(&["may have taken effect", "holdover why"]);
+}
+
 #[tokio::test]
 async fn a_hold_is_explained_and_resolved() {
     let world = World::new().await;

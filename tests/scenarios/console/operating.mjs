@@ -23,9 +23,12 @@ await play(async (page) => {
   await page.keyboard.press("Control+Enter");
   await page.locator(".message.agent").getByText('{"id":9007199254740993}').waitFor();
 
+  // The steer arrives, and its reply is lost.
+  await page.route("**/steer", (route) => route.fetch().then(() => route.abort()), { times: 1 });
   await page.getByLabel("Message").fill("turn left");
   await button(page, "Steer").click();
   await page.locator(".message.agent").getByText("turn left").waitFor();
+  await page.waitForFunction('document.querySelector("textarea[aria-label=Message]").value === ""');
 
   await page.getByLabel("Message").fill("tool refund; finish");
   await button(page, "Queue follow-up").click();

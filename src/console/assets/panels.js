@@ -1,4 +1,4 @@
-// The records of a run's tool calls and of its usage, and its Runner's log.
+// The tabs of a run's page that load when they are shown: tool calls, usage and the Runner's log.
 
 import { get } from "./api.js";
 import { h, list } from "./dom.js";
