@@ -45,17 +45,17 @@ pub(super) struct Decisions {
 }
 
 fn view(decision: &DecisionRecord) -> Result<Decision, Problem> {
-    let DecisionRecord { id, key, .. } = decision;
-    let request: Request = key.open(Slot::Decision(*id), &decision.request)?;
+    let (id, key) = (decision.id, decision.key.clone()?);
+    let request: Request = key.open(Slot::Decision(id), &decision.request)?;
     let answer =
-        decision.answer.as_ref().map(|sealed| key.open::<Answer>(Slot::Answer(*id), sealed));
+        decision.answer.as_ref().map(|sealed| key.open::<Answer>(Slot::Answer(id), sealed));
     let status = match (&answer, decision.wanted) {
         (Some(_), _) => DecisionStatus::Answered,
         (None, true) => DecisionStatus::Open,
         (None, false) => DecisionStatus::Withdrawn,
     };
     Ok(Decision {
-        id: *id,
+        id,
         run: decision.run,
         company: decision.company.clone(),
         status,
@@ -89,7 +89,15 @@ pub(super) async fn list(api: Shared, caller: Caller, Query(query): Query<ListQu
     };
     let mut open = api.store()?.open_decisions(&filter, page.rows()).await?;
     let next_cursor = page.cut(&mut open, |decision| decision.id);
-    let decisions: Vec<_> = open.iter().map(view).collect::<Result<_, _>>()?;
+    // One that cannot be read cannot be answered either, and must not hide the others.
+    let readable = |decision: &DecisionRecord| {
+        let (id, run) = (decision.id, decision.run);
+        let shown = view(decision);
+        shown
+            .inspect_err(|error| tracing::warn!(%id, %run, %error, "a decision is not listed"))
+            .ok()
+    };
+    let decisions = open.iter().filter_map(readable).collect();
     Ok(HttpResponse::Ok().json(Decisions { decisions, next_cursor }))
 }
 

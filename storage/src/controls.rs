@@ -5,7 +5,7 @@ use tokio_postgres::Row;
 
 use crate::notice::wake;
 use crate::sql::Params;
-use crate::{DecisionId, RunId, RunKey, StorageError, Store};
+use crate::{DecisionId, RecordError, RunId, RunKey, StorageError, Store};
 
 /// The most controls that one run takes.
 const MAX_CONTROLS: i32 = 1000;
@@ -25,7 +25,7 @@ pub struct DecisionRecord {
     pub id: DecisionId,
     pub run: RunId,
     pub company: String,
-    pub key: RunKey,
+    pub key: Result<RunKey, RecordError>,
     pub request: Vec<u8>,
     pub answer: Option<Vec<u8>>,
     pub answered_by: Option<String>,
@@ -178,7 +178,7 @@ impl Store {
             id: row.try_get("id")?,
             run: row.try_get("run")?,
             company: row.try_get("company")?,
-            key: self.keyring.run_key_in(row)??,
+            key: self.keyring.run_key_in(row)?,
             request: row.try_get("request")?,
             answer: row.try_get("answer")?,
             answered_by: row.try_get("answered_by")?,

@@ -75,7 +75,7 @@ impl Controller {
         answer: Answer,
         by: &str,
     ) -> Result<(), RequestError> {
-        let (id, key) = (decision.id, &decision.key);
+        let (id, key) = (decision.id, decision.key.clone()?);
         if decision.answer.is_some() {
             return Err(RequestError::AlreadyAnswered);
         }

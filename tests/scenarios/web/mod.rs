@@ -1,5 +1,6 @@
 //! The API as an application in another language uses it.
 
+mod decisions;
 mod document;
 mod node;
 mod repeats;
