@@ -40,9 +40,7 @@ async fn killed_at_each_statement(world: &World, commits: bool) {
         let has_begun = || world.workspace.has(&launch.name);
         until("a statement to catch", async || link.relay.is_stalled() || has_begun()).await;
         let was_last = has_begun();
-        let running = "SELECT FROM pg_stat_activity
-            WHERE state = 'active' AND pid <> pg_backend_pid() AND backend_type = 'client backend'";
-        until("the statement to end", async || !world.database.exists(running).await).await;
+        world.database.no_statement_running().await;
 
         server.kill().await;
         admission.abort();

@@ -114,6 +114,12 @@ impl Database {
         self.statement_seen(text, "wait_event_type = 'Lock'").await;
     }
 
+    pub async fn no_statement_running(&self) {
+        let running = "SELECT FROM pg_stat_activity
+            WHERE state = 'active' AND pid <> pg_backend_pid() AND backend_type = 'client backend'";
+        until("the statement to end", async || !self.exists(running).await).await;
+    }
+
     pub async fn reset_statements(&self) {
         self.rows("SELECT pg_stat_statements_reset()::text").await;
     }

@@ -182,9 +182,7 @@ async fn killed_at_each_stage(world: &World, lifecycle: Lifecycle, commits: bool
         loop {
             let is_caught = async || link.relay.is_stalled() || next.has_begun();
             until("the next statement", is_caught).await;
-            let running = "SELECT FROM pg_stat_activity WHERE state = 'active'
-                AND pid <> pg_backend_pid() AND backend_type = 'client backend'";
-            until("the statement to end", async || !world.database.exists(running).await).await;
+            world.database.no_statement_running().await;
             let stage = stage(&store, &chain.current().run, &next.run).await;
             if left.remove(stage) || next.has_begun() {
                 eprintln!("killed at: {stage}");
