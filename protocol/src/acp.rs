@@ -18,6 +18,8 @@ pub struct AcpSettings {
     pub shared_home: bool,
 }
 
+/// The wire's form of the setting of the same name, as is [`McpServer`]. They are kept apart from
+/// the settings' own types so that a change to the settings file cannot change the protocol.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Permissions {

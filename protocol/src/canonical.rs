@@ -44,7 +44,7 @@ impl Form {
                 out.push('{');
                 for (index, (key, member)) in members.into_iter().enumerate() {
                     out.push_str(if index == 0 { "" } else { "," });
-                    out.push_str(&crate::error::to_json(key));
+                    out.push_str(&crate::encoding::to_json(key));
                     out.push(':');
                     self.write(member, out);
                 }

@@ -10,6 +10,11 @@ pub const FINISH_TOOL: &str = "paperclip_finish";
 /// The tool with which an agent reports that it cannot go on.
 pub const BLOCK_TOOL: &str = "paperclip_block";
 
+/// Whether an agent reports its result with this tool.
+pub fn is_finish_tool(name: &str) -> bool {
+    [FINISH_TOOL, BLOCK_TOOL].contains(&name)
+}
+
 /// The `code` in the error of an abandoned call that was never made.
 pub const WITHDRAWN: &str = "call_withdrawn";
 
@@ -51,7 +56,7 @@ impl Catalog {
         Self {
             schema: "paperclip.runner.authorized-tools.v1".into(),
             schema_version: 1,
-            catalog_digest: content_digest(&crate::error::to_value(&operations)),
+            catalog_digest: content_digest(&crate::encoding::to_value(&operations)),
             operations,
         }
     }

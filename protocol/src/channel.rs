@@ -4,7 +4,7 @@ use ring::aead::{AES_256_GCM, Aad, LessSafeKey, Nonce, UnboundKey};
 use serde::Deserialize;
 
 use crate::credential::Credential;
-use crate::error::parse;
+use crate::encoding::parse;
 use crate::{Limits, ProtocolError};
 
 const SCHEMA: &str = "paperclip.runner.secure-frame.v1";

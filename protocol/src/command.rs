@@ -6,12 +6,11 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::Identity;
 use crate::acp::AcpSettings;
 use crate::catalog::Catalog;
-use crate::error::to_value;
-use crate::handshake::iso_time;
+use crate::encoding::iso_time;
 use crate::question::Response;
+use crate::{Identity, JsonText};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum CommandType {
@@ -80,7 +79,7 @@ pub struct Command {
     #[serde(rename = "type")]
     pub kind: CommandType,
     pub issued_at: String,
-    pub payload: Value,
+    pub payload: JsonText,
     /// Fields that other controllers add. They count towards a command's fingerprint.
     #[serde(flatten)]
     pub extra: Map<String, Value>,
@@ -95,7 +94,7 @@ impl Command {
             controller_seq: seq,
             kind,
             issued_at: iso_time(now),
-            payload: to_value(payload),
+            payload: JsonText::of(payload),
             extra: Map::new(),
         }
     }
@@ -229,15 +228,18 @@ pub struct Prompt {
     pub turn_id: Option<String>,
 }
 
-/// The payload of `semantic_tool.result`.
+/// The payload of `semantic_tool.result`. A controller keeps the result as a [`JsonText`].
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct ToolResult {
+pub struct ToolResult<Json = Value> {
     pub call_id: String,
     pub operation_id: String,
-    pub result: Value,
+    pub result: Json,
     #[serde(default)]
     pub is_error: bool,
+    /// Built-in Runner only: the call had no effect, so a repeat of it is to be made afresh.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub read_only: bool,
 }
 
 /// The payload of `request.resolve`.

@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr};
 use serde::{Deserialize, Serialize};
 
 use crate::CONNECT_PATH;
-use crate::error::to_value;
+use crate::encoding::to_value;
 
 /// The only port on which Paperclip's Runner listens.
 pub const LISTEN_PORT: u16 = 43127;
@@ -37,7 +37,7 @@ impl Endpoint {
         }
     }
 
-    /// The flags that start either Runner so.
+    /// The flags that give this endpoint to either kind of Runner.
     pub fn flags(&self) -> Vec<String> {
         let flags = match self.clone() {
             Self::Connect { connect_url, ca_bundle_path } => {
@@ -53,7 +53,8 @@ impl Endpoint {
         given.flatten().collect()
     }
 
-    /// Whether a warm Runner can move here from `old` with the socket or the roots that it has.
+    /// Whether a warm Runner can move here from `old`. It cannot switch between dialling and
+    /// listening, or bind another port.
     pub(crate) fn may_follow(&self, old: &Self) -> bool {
         match (self, old) {
             (Self::Connect { connect_url: url, .. }, Self::Connect { .. }) => {

@@ -1,3 +1,5 @@
+//! What can be wrong with a peer's message.
+
 /// Why a peer's message was refused. The text never repeats agent content, so it is safe to log.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum ProtocolError {
@@ -23,20 +25,4 @@ pub enum ProtocolError {
     EventGap { expected: u64, got: u64 },
     #[error("a tool call's input does not match its digest")]
     Digest,
-}
-
-/// Parses JSON, and names only the kind of document on failure: serde's own message can quote it.
-pub(crate) fn parse<'a, T: serde::Deserialize<'a>>(
-    what: &'static str,
-    json: &'a str,
-) -> Result<T, ProtocolError> {
-    serde_json::from_str(json).map_err(|_| ProtocolError::Malformed(what))
-}
-
-pub(crate) fn to_json(value: &impl serde::Serialize) -> String {
-    serde_json::to_string(value).expect("wire types have string keys")
-}
-
-pub(crate) fn to_value(value: &impl serde::Serialize) -> serde_json::Value {
-    serde_json::to_value(value).expect("wire types have string keys")
 }

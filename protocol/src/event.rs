@@ -7,7 +7,7 @@ use serde_json::value::RawValue;
 use crate::ProtocolError;
 use crate::acp::Aside;
 use crate::canonical::content_digest;
-use crate::error::parse;
+use crate::encoding::parse;
 use crate::goal::GoalReport;
 use crate::question::{Permission, Question};
 
@@ -137,10 +137,10 @@ impl Item<'_> {
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct ToolCall {
+pub struct ToolCall<Json = Value> {
     pub call_id: String,
     pub operation_id: String,
-    pub input: Value,
+    pub input: Json,
 }
 
 impl ToolCall {
@@ -158,7 +158,7 @@ impl ToolCall {
 pub struct Questions {
     pub request_id: String,
     pub questions: Vec<Question>,
-    /// What the one question is about, if it asks leave.
+    /// What the one question is about, if it asks for permission.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub permission: Option<Permission>,
 }
@@ -206,6 +206,7 @@ impl Tokens {
         self.output_tokens = self.output_tokens.saturating_add(more.output_tokens);
         self.cache_read_tokens = self.cache_read_tokens.saturating_add(more.cache_read_tokens);
         self.cache_write_tokens = self.cache_write_tokens.saturating_add(more.cache_write_tokens);
-        self.provider_cost_usd += more.provider_cost_usd;
+        // JSON has no infinity.
+        self.provider_cost_usd = (self.provider_cost_usd + more.provider_cost_usd).min(f64::MAX);
     }
 }

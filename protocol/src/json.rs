@@ -1,4 +1,4 @@
-//! What is done to outside JSON before it is parsed. Each takes any bytes, in one pass.
+//! What is done to outside JSON before it is parsed. Each function takes any bytes, in one pass.
 
 /// Puts U+FFFD in place of bytes that are not UTF-8, and of each escaped half of a surrogate pair.
 /// JavaScript writes those whenever it has cut a string inside an emoji, and serde_json would
@@ -27,6 +27,20 @@ pub fn well_formed(mut json: Vec<u8>) -> String {
 pub fn least_bytes(json: &[u8]) -> usize {
     let mut strings = Strings::default();
     json.iter().filter(|byte| strings.is_outside(**byte) && b"[]{},:".contains(byte)).count()
+}
+
+/// How many arrays and objects lie inside one another.
+pub(crate) fn depth(json: &[u8]) -> usize {
+    let (mut strings, mut depth, mut deepest) = (Strings::default(), 0usize, 0);
+    for byte in json.iter().filter(|byte| strings.is_outside(**byte)) {
+        match byte {
+            b'[' | b'{' => depth += 1,
+            b']' | b'}' => depth = depth.saturating_sub(1),
+            _ => {}
+        }
+        deepest = deepest.max(depth);
+    }
+    deepest
 }
 
 /// Empties the arrays and objects that lie more than `levels` deep.

@@ -8,9 +8,11 @@ pub mod acp;
 pub mod canonical;
 pub mod catalog;
 pub mod channel;
+pub mod codec;
 pub mod command;
 pub mod controller;
 pub mod credential;
+mod encoding;
 pub mod endpoint;
 mod error;
 pub mod event;
@@ -18,6 +20,7 @@ pub mod goal;
 pub mod handshake;
 mod identity;
 pub mod json;
+mod json_text;
 mod limits;
 pub mod message;
 #[cfg(test)]
@@ -27,11 +30,12 @@ pub mod runner;
 pub mod warm;
 
 pub use error::ProtocolError;
-pub use identity::Identity;
+pub use identity::{Identity, is_valid_id};
+pub use json_text::JsonText;
 pub use limits::{Limits, MAX_HANDSHAKE_BYTES, fragments};
 
 /// The `protocol` field of every envelope.
-pub const PROTOCOL: &str = "paperclip.runner";
+const PROTOCOL: &str = "paperclip.runner";
 
 /// The only version spoken. Version 1 hides events, and newer Runners still offer 2.
 pub const VERSION: u32 = 2;

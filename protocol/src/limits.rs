@@ -12,7 +12,7 @@ pub const MAX_HANDSHAKE_BYTES: usize = 16 * KIB;
 /// a ping behind it. So on a slow link neither end takes the other for silent.
 const FRAGMENT_BYTES: usize = 64 * KIB;
 
-/// The parts of a message that goes out in fragments. There are at least two, or none at all.
+/// The fragments of a message, or none if it is short enough to go whole.
 pub fn fragments(message_bytes: usize) -> impl Iterator<Item = Range<usize>> {
     let length = if message_bytes > Limits::PAPERCLIP.frame_bytes { message_bytes } else { 0 };
     (0..length).step_by(FRAGMENT_BYTES).map(move |start| start..length.min(start + FRAGMENT_BYTES))

@@ -58,7 +58,7 @@ pub struct Response {
     pub answers: BTreeMap<String, Answer>,
 }
 
-/// Something that an agent asks leave to do. It travels as a question with two options, so that a
+/// Something that an agent asks permission to do. It travels as a question with two options, so that a
 /// controller which knows only questions can answer it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Permission {

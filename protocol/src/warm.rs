@@ -6,7 +6,7 @@ use serde_json::Value;
 use crate::Identity;
 use crate::canonical::Form;
 use crate::command::{Command, CommandResult, NextAuthority};
-use crate::error::to_value;
+use crate::encoding::to_value;
 
 /// Both ends build this from the same facts, and the Runner moves only if the two are equal.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

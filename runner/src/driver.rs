@@ -15,7 +15,7 @@ use tracing::info;
 use crate::Error;
 use crate::agent::Agent;
 use crate::socket::{Input, Socket};
-use crate::way::Way;
+use crate::transport::Transport;
 
 /// The most reports of the agent that share one write to disk.
 const MAX_BATCH: usize = 4096;
@@ -26,10 +26,10 @@ const BURST: usize = 32;
 /// The longest sleep. The lease goes by the time of day, which can jump.
 const MAX_SLEEP: Duration = Duration::from_secs(60);
 
-/// A Runner's disk, and its way to a controller.
-pub trait Site {
+/// What a Runner runs on: a state directory, or a stand-in that the load simulator supplies.
+pub trait Platform {
     /// Makes `records` durable. It is called after every input, so there may be none.
-    fn keep(&mut self, records: &[Record], runner: &Runner) -> Result<(), Error>;
+    fn store(&mut self, records: &[Record], runner: &Runner) -> Result<(), Error>;
 
     /// The URL to dial for the one that the Runner was given.
     fn route(&mut self, url: String) -> String {
@@ -37,10 +37,10 @@ pub trait Site {
     }
 }
 
-pub struct Driver<S> {
+pub struct Driver<P> {
     runner: Runner,
-    site: S,
-    way: Way,
+    platform: P,
+    transport: Transport,
     socket: Socket,
     timer: Pin<Box<Sleep>>,
     started: Instant,
@@ -49,20 +49,20 @@ pub struct Driver<S> {
     last_trouble: String,
 }
 
-impl<S: Site> Driver<S> {
+impl<P: Platform> Driver<P> {
     pub fn new(
         config: Config,
-        way: Way,
+        transport: Transport,
         ticket: &Token,
-        site: S,
+        platform: P,
         durable: Durable,
     ) -> Result<Self, Error> {
         let started = Instant::now();
         Ok(Self {
             write_timeout: config.silence_timeout,
             runner: Runner::new(config, ticket, durable, now(started))?,
-            site,
-            way,
+            platform,
+            transport,
             socket: Socket::Closed,
             timer: Box::pin(tokio::time::sleep(Duration::ZERO)),
             started,
@@ -82,7 +82,9 @@ impl<S: Site> Driver<S> {
             }
             if let Some(command) = self.runner.poll_command() {
                 let identity = self.durable().identity().clone();
-                let Some(outcome) = self.during(agent.execute(&command, identity)).await? else {
+                let Some(outcome) =
+                    self.keep_link_during(agent.execute(&command, identity)).await?
+                else {
                     return Ok(());
                 };
                 self.runner.finish_command(
@@ -103,7 +105,10 @@ impl<S: Site> Driver<S> {
     }
 
     /// Keeps the connection alive while a command executes. `None` if the Runner ends first.
-    async fn during<T>(&mut self, work: impl Future<Output = T>) -> Result<Option<T>, Error> {
+    async fn keep_link_during<T>(
+        &mut self,
+        work: impl Future<Output = T>,
+    ) -> Result<Option<T>, Error> {
         let mut work = pin!(work);
         while self.commit()?.is_continue() {
             tokio::select! {
@@ -135,7 +140,7 @@ impl<S: Site> Driver<S> {
     /// The one place where anything is stored. It breaks when the Runner is done.
     fn commit(&mut self) -> Result<ControlFlow<()>, Error> {
         let records = self.runner.take_records();
-        self.site.keep(&records, &self.runner)?;
+        self.platform.store(&records, &self.runner)?;
         Ok(self
             .runner
             .poll_exit()
@@ -148,16 +153,19 @@ impl<S: Site> Driver<S> {
         while let Some(action) = self.runner.poll_socket() {
             match action {
                 SocketAction::Dial(url) => {
-                    self.socket = Socket::Opening(self.way.dial(self.site.route(url)))
+                    self.socket = Socket::Opening(self.transport.dial(self.platform.route(url)))
                 }
-                SocketAction::Accept(path) => self.socket = Socket::Opening(self.way.accept(path)),
+                SocketAction::Accept(path) => {
+                    self.socket = Socket::Opening(self.transport.accept(path))
+                }
                 SocketAction::Close(why) => self.drop_socket(why.to_string()),
             }
         }
         let (runner, started) = (&mut self.runner, self.started);
         let mut input = self.socket.poll(cx, || runner.poll_transmit(now(started)));
         let now = now(started);
-        let write_time = self.socket.blocked_for().map(|so| self.write_timeout.saturating_sub(so));
+        let write_time =
+            self.socket.blocked_for().map(|time| self.write_timeout.saturating_sub(time));
         if write_time == Some(Duration::ZERO) {
             input = Poll::Ready(Input::Closed("the controller has stopped reading".into()));
         }

@@ -1,3 +1,5 @@
+//! Why a Runner exits with a failure.
+
 use std::io;
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -5,7 +7,7 @@ use std::path::PathBuf;
 use holdover_protocol::TICKET_VARIABLE;
 use holdover_protocol::runner::Fatal;
 
-/// Why the Runner ended with a failure. Each message is whole, and holds no agent content.
+/// Each message includes its cause, and holds no agent content.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("{TICKET_VARIABLE} is not set")]

@@ -19,14 +19,14 @@ mod redact;
 mod scripted;
 mod socket;
 mod store;
-mod way;
+mod transport;
 
 use holdover_protocol::TICKET_VARIABLE;
 use holdover_protocol::credential::Token;
 use holdover_protocol::runner::Durable;
 use tokio::signal::unix::{SignalKind, signal};
 
-pub use driver::Site;
+pub use driver::Platform;
 pub use error::Error;
 pub use invocation::Invocation;
 pub use options::Options;
@@ -35,8 +35,21 @@ pub use program::main;
 use crate::agent::Agent;
 use crate::driver::Driver;
 use crate::invocation::Role;
-use crate::provider::{Environment, Launcher, Premises};
+use crate::provider::{Environment, Launcher, RunnerContext};
 use crate::store::Store;
+
+/// What the fuzz targets call. It is no part of the crate's interface.
+#[doc(hidden)]
+pub mod internals {
+    pub use crate::acp::lines::read as read_lines;
+    pub use crate::acp::relay::Relay;
+    pub use crate::acp::updates::{Ruling, Updates};
+    pub use crate::agent::Agent;
+    pub use crate::log::Log;
+    pub use crate::redact::Redactor;
+    pub use crate::scripted::script::{Step, parse as parse_script};
+    pub use crate::store::Store;
+}
 
 /// Runs until a suspend, a shutdown, a revocation or SIGTERM, which are all `Ok`.
 ///
@@ -65,12 +78,12 @@ async fn supervise(options: Options) -> Result<(), Error> {
     let (ticket, environment) = split_ticket(std::env::vars_os().collect())?;
     let dir = options.state_dir.clone();
     let session_dir = options.session_dir.clone().unwrap_or_else(|| dir.clone());
-    let (config, way) = options.into_parts().await?;
+    let (config, transport) = options.into_parts().await?;
     let (store, durable) = Store::open(&dir, &config.identity)?;
-    let mut driver = Driver::new(config, way, &ticket, store, durable)?;
+    let mut driver = Driver::new(config, transport, &ticket, store, durable)?;
     let mut agent = Agent::restore(
         driver.durable(),
-        Premises { environment, session_dir },
+        RunnerContext { environment, session_dir },
         Box::new(provider::launch),
     )?;
     let ended = tokio::select! {
@@ -86,16 +99,16 @@ async fn supervise(options: Options) -> Result<(), Error> {
 pub async fn run_embedded(
     options: Options,
     ticket: &Token,
-    site: impl Site,
+    platform: impl Platform,
     launcher: Launcher,
 ) -> Result<(), Error> {
-    let (config, way) = options.into_parts().await?;
+    let (config, transport) = options.into_parts().await?;
     let durable = Durable::new(config.identity.clone());
-    let mut agent = Agent::restore(&durable, Premises::default(), launcher)?;
-    Driver::new(config, way, ticket, site, durable)?.run(&mut agent).await
+    let mut agent = Agent::restore(&durable, RunnerContext::default(), launcher)?;
+    Driver::new(config, transport, ticket, platform, durable)?.run(&mut agent).await
 }
 
-/// What is left is all that a provider ever sees.
+/// Takes the ticket out of the variables. A provider sees only the rest.
 fn split_ticket(mut environment: Environment) -> Result<(Token, Environment), Error> {
     let ticket = environment.remove(std::ffi::OsStr::new(TICKET_VARIABLE));
     let ticket = ticket.and_then(|ticket| ticket.into_string().ok()).filter(|it| !it.is_empty());
@@ -104,7 +117,21 @@ fn split_ticket(mut environment: Environment) -> Result<(Token, Environment), Er
 
 #[cfg(test)]
 mod tests {
+    use holdover_protocol::Identity;
+
     use super::*;
+
+    pub fn identity() -> Identity {
+        let id = || "id".to_owned();
+        Identity {
+            runner_instance_id: id(),
+            environment_lease_id: id(),
+            run_id: id(),
+            normalized_session_id: id(),
+            turn_id: id(),
+            item_id: id(),
+        }
+    }
 
     #[test]
     fn the_ticket_is_taken_out_of_the_agents_environment() {

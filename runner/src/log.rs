@@ -16,7 +16,7 @@ const KEPT_BYTES: usize = 128 * 1024;
 const MAX_LINE_BYTES: usize = 4096;
 /// A line is redacted before it is cut, and this has room for the longest secret past the cut.
 const READ_LINE_BYTES: u64 = 128 * 1024;
-const LAST_WORDS_BYTES: usize = 2048;
+const LAST_DIAGNOSTICS_BYTES: usize = 2048;
 
 #[derive(Clone)]
 pub struct Log {
@@ -55,7 +55,7 @@ impl Log {
             tokio::task::coop::consume_budget().await;
         }
         let text = Vec::from(latest.lines).join("\n");
-        text[text.ceil_char_boundary(text.len().saturating_sub(LAST_WORDS_BYTES))..].into()
+        text[text.ceil_char_boundary(text.len().saturating_sub(LAST_DIAGNOSTICS_BYTES))..].into()
     }
 
     /// The file is cut in place, since whoever launched the Runner holds it open and locked.

@@ -1,15 +1,17 @@
+//! A Runner's flags.
+
 use std::net::{IpAddr, Ipv4Addr};
 use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::value_parser;
-use holdover_protocol::Identity;
 use holdover_protocol::endpoint::{Endpoint, LISTEN_PORT};
-use holdover_protocol::runner::{Config, is_valid_id};
+use holdover_protocol::runner::Config;
+use holdover_protocol::{Identity, is_valid_id};
 use url::Url;
 
 use crate::Error;
-use crate::way::Way;
+use crate::transport::Transport;
 
 const IGNORED: [&str; 6] = [
     "fake-harness-script",
@@ -89,15 +91,15 @@ pub struct Options {
 }
 
 impl Options {
-    pub(crate) async fn into_parts(self) -> Result<(Config, Way), Error> {
+    pub(crate) async fn into_parts(self) -> Result<(Config, Transport), Error> {
         let (listen_address, listen_port) = (self.listen_address, self.listen_port);
-        let (way, endpoint) = match self.connect_url {
+        let (transport, endpoint) = match self.connect_url {
             Some(url) => (
-                Way::dialling(&url, self.ca_bundle_path.as_deref(), self.private_network)?,
+                Transport::dialling(&url, self.ca_bundle_path.as_deref(), self.private_network)?,
                 Endpoint::Connect { connect_url: url.into(), ca_bundle_path: None },
             ),
             None => (
-                Way::listening((listen_address, listen_port).into()).await?,
+                Transport::listening((listen_address, listen_port).into()).await?,
                 Endpoint::Listen {
                     listen_address,
                     listen_port,
@@ -124,7 +126,7 @@ impl Options {
             max_outbox_bytes: self.max_outbox_bytes,
             seed: rand::random(),
         };
-        Ok((config, way))
+        Ok((config, transport))
     }
 }
 

@@ -8,21 +8,22 @@ use holdover_protocol::command::ProviderDescriptor;
 use crate::files;
 use crate::log::Log;
 use crate::process::Program;
-use crate::provider::{Premises, ProviderError};
+use crate::provider::{ProviderError, RunnerContext};
 use crate::redact::Redactor;
 
 /// Holds the id of the run that began the command, until it holds [`DONE`].
 const MARKER: &str = "prepared";
 const DONE: &str = "done";
 
-/// A run never begins it twice, as what a broken one has left is not known. The next run may.
+/// Runs the command, unless it has succeeded before. A run never begins it twice, since nobody
+/// knows what the first try left behind. The task's next run may try again.
 pub async fn prepare(
     descriptor: &ProviderDescriptor,
-    premises: &Premises,
+    context: &RunnerContext,
     run: &str,
 ) -> Result<(), ProviderError> {
     let Some(preparation) = &descriptor.preparation else { return Ok(()) };
-    let dir = &premises.session_dir;
+    let dir = &context.session_dir;
     let disk = |error| {
         ProviderError::Failed(format!("cannot use {}: {error}", dir.join(MARKER).display()))
     };
@@ -42,16 +43,16 @@ pub async fn prepare(
             .and_then(|()| files::replace(dir, MARKER, text.as_bytes()))
             .map_err(disk)
     };
-    let mut environment = premises.environment.clone();
+    let mut environment = context.environment.clone();
     environment.extend(preparation.env.iter().map(|(name, value)| (name.into(), value.into())));
     let program = Program {
         command: &preparation.command,
         workspace: Path::new(&descriptor.cwd),
         environment: &environment,
-        log: &Log::new("prepare", Redactor::new(&premises.environment, descriptor)),
+        log: &Log::new("prepare", Redactor::new(&context.environment, descriptor)),
     };
     mark(&begun)?;
-    match program.run()?.exited().await {
+    match program.spawn()?.exited().await {
         exit if exit.is_success() => mark(DONE).map(drop),
         exit => Err(ProviderError::Refused(format!("its prepare command {exit}"))),
     }

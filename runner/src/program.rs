@@ -1,4 +1,4 @@
-//! The Runner as all that a process does.
+//! The `main` of a process that is a Runner and nothing else.
 
 use std::ffi::OsString;
 
@@ -17,6 +17,7 @@ pub fn main(arguments: Vec<OsString>) -> u8 {
     on_a_runtime(arguments)
 }
 
+/// Apart from [`main`], since tokio's macro takes no arguments on a function of that name.
 #[tokio::main(flavor = "current_thread")]
 async fn on_a_runtime(arguments: Vec<OsString>) -> u8 {
     let Cli { invocation } = Cli::parse_from(arguments);

@@ -33,7 +33,7 @@ pub enum ProviderError {
 
 /// What the Runner's machine gives every agent.
 #[derive(Debug, Clone, Default)]
-pub struct Premises {
+pub struct RunnerContext {
     /// The Runner's environment without its ticket. A child process gets this and inherits nothing.
     pub environment: Environment,
     /// For what must outlive the Runner.
@@ -65,7 +65,7 @@ pub struct Launch {
     pub descriptor: ProviderDescriptor,
     pub tools: Option<Catalog>,
     pub contract: Option<CompletionContract>,
-    pub premises: Premises,
+    pub context: RunnerContext,
     pub reports: mpsc::Sender<Report>,
 }
 

@@ -52,17 +52,31 @@ impl Redactor {
 
     pub fn redact(&self, text: &str) -> String {
         let known = self.secrets.iter().fold(text.to_owned(), |text, it| text.replace(it, MASK));
-        let is_separator = |c: char| !(c.is_ascii_alphanumeric() || "-_.~+".contains(c));
-        let (mut redacted, mut after_bearer) = (String::new(), false);
-        for piece in known.split_inclusive(is_separator) {
-            let word = piece.trim_end_matches(is_separator);
-            let suspect = after_bearer || TOKEN_PREFIXES.iter().any(|it| word.starts_with(it));
-            redacted += if suspect && word.len() >= SHORTEST_TOKEN { MASK } else { word };
-            redacted += &piece[word.len()..];
-            after_bearer = piece.eq_ignore_ascii_case("bearer ");
-        }
-        redacted
+        mask_tokens(&known)
     }
+}
+
+/// Masks the words that look like credentials.
+fn mask_tokens(mut text: &str) -> String {
+    let (mut masked, mut after_bearer) = (String::new(), false);
+    while !text.is_empty() {
+        // A bearer token may be base64. Anywhere else, a slash is more likely part of a path.
+        let marks = if after_bearer { "-_.~+/" } else { "-_.~+" };
+        let rest =
+            text.trim_start_matches(|c: char| c.is_ascii_alphanumeric() || marks.contains(c));
+        let word = &text[..text.len() - rest.len()];
+        let (separator, rest) = rest.split_at(rest.ceil_char_boundary(1));
+        let is_suspect = after_bearer || TOKEN_PREFIXES.iter().any(|it| word.starts_with(it));
+        if is_suspect && word.len() >= SHORTEST_TOKEN {
+            masked += MASK;
+        } else {
+            masked += word;
+        }
+        masked += separator;
+        after_bearer = word.eq_ignore_ascii_case("bearer") && separator == " ";
+        text = rest;
+    }
+    masked
 }
 
 /// The ways in which a value may turn up. Diagnostics are read a line at a time.
@@ -77,7 +91,7 @@ fn forms(value: &str) -> Vec<String> {
         ["Bearer ", "Basic "].iter().filter_map(|it| value.strip_prefix(it)).map(String::from),
     );
     forms.extend(in_url(value));
-    forms.extend(serde_json::from_str(value).iter().flat_map(credentials));
+    forms.extend(serde_json::from_str(value).iter().flat_map(|json| credentials("", json)));
     forms
 }
 
@@ -89,16 +103,18 @@ fn in_url(text: &str) -> Vec<String> {
     values.chain(url.password()).map(String::from).collect()
 }
 
-/// Agents take whole configurations in one variable.
-fn credentials(json: &Value) -> Vec<String> {
+/// Agents take whole configurations in one variable. `name` is that of the nearest member.
+fn credentials(name: &str, json: &Value) -> Vec<String> {
     let is_secret =
         |name: &str| ["key", "token", "secret", "pass", "auth"].iter().any(|it| name.contains(it));
-    let members = json.as_object().into_iter().flatten();
-    let found = members.flat_map(|(name, value)| match value {
+    match json {
         Value::String(text) if is_secret(&name.to_lowercase()) => forms(text),
-        value => credentials(value),
-    });
-    found.collect()
+        Value::Array(items) => items.iter().flat_map(|item| credentials(name, item)).collect(),
+        Value::Object(members) => {
+            members.iter().flat_map(|(name, member)| credentials(name, member)).collect()
+        }
+        _ => Vec::new(),
+    }
 }
 
 #[cfg(test)]
@@ -113,6 +129,7 @@ mod tests {
             ("PATH", "/usr/bin:/opt/bin"),
             ("DEBUG", "true"),
             ("CONFIG", r#"{"model":"some-model","provider":{"apiKey":"from-the-json"}}"#),
+            ("LISTS", r#"{"providers":[{"apiKey":"from-a-list"}],"tokens":["one-of-many"]}"#),
             ("ANY_NAME", "pass\"word-1"),
             ("KEY", "first line of a key\nsecond line of it"),
             ("DB", "postgres://app:hunter2-hunter2@db/app"),
@@ -133,6 +150,8 @@ mod tests {
             ("  second line of it", "  [redacted]"),
             ("some-model refused from-the-json", "some-model refused [redacted]"),
             ("wiki.example.com/mcp?key=from-the-query", "wiki.example.com/mcp?key=[redacted]"),
+            ("from-a-list, one-of-many", "[redacted], [redacted]"),
+            ("bearer AQoDYXdzEJr/0123456789/abc==", "bearer [redacted]=="),
             ("password=hunter2-hunter2", "password=[redacted]"),
             (
                 "Bearer 0123456789abcdefghij, sk-0123456789abcdefghij",

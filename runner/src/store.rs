@@ -13,7 +13,7 @@ use holdover_protocol::runner::{Durable, Record, Runner};
 use serde::Serialize;
 use serde::de::IgnoredAny;
 
-use crate::{Error, Site, files};
+use crate::{Error, Platform, files};
 
 const FORMAT: &[u8] = b"holdover-runner 1\n";
 const JOURNAL: &str = "journal";
@@ -27,11 +27,17 @@ const SLACK_BYTES: u64 = 1024 * 1024;
 #[derive(Debug)]
 pub struct Store {
     dir: PathBuf,
+    journal: Journal,
+    _lock: File,
+}
+
+/// The file, open at its end.
+#[derive(Debug)]
+struct Journal {
     file: File,
     length: u64,
     /// What the last rewrite took for everything but events.
     fixed_length: u64,
-    _lock: File,
 }
 
 impl Store {
@@ -51,36 +57,36 @@ impl Store {
             Err(error) => return Err(disk(&path)(error)),
         };
         // This also drops a torn tail, which nothing may be appended to.
-        let (file, length, fixed_length) = rewrite(dir, &durable)?;
-        Ok((Self { dir: dir.into(), file, length, fixed_length, _lock: lock }, durable))
+        let journal = rewrite(dir, &durable)?;
+        Ok((Self { dir: dir.into(), journal, _lock: lock }, durable))
     }
 
     /// Makes `records` durable with one sync. `state` must include them already.
     pub fn commit(&mut self, records: &[Record], state: &Durable) -> Result<(), Error> {
-        if self.length > self.fixed_length + 2 * state.outbox_bytes() + SLACK_BYTES {
-            (self.file, self.length, self.fixed_length) = rewrite(&self.dir, state)?;
+        let journal = &mut self.journal;
+        if journal.length > journal.fixed_length + 2 * state.outbox_bytes() + SLACK_BYTES {
+            *journal = rewrite(&self.dir, state)?;
         } else if !records.is_empty() {
             let line = encode(&records);
-            let written = self.file.write_all(&line).and_then(|()| self.file.sync_data());
+            let written = journal.file.write_all(&line).and_then(|()| journal.file.sync_data());
             written.map_err(disk(&self.dir))?;
-            self.length += line.len() as u64;
+            journal.length += line.len() as u64;
         }
         Ok(())
     }
 }
 
-impl Site for Store {
-    fn keep(&mut self, records: &[Record], runner: &Runner) -> Result<(), Error> {
+impl Platform for Store {
+    fn store(&mut self, records: &[Record], runner: &Runner) -> Result<(), Error> {
         self.commit(records, runner.durable())
     }
 }
 
-/// Returns the new file, its length, and how much of that is not events.
-fn rewrite(dir: &Path, state: &Durable) -> Result<(File, u64, u64), Error> {
+fn rewrite(dir: &Path, state: &Durable) -> Result<Journal, Error> {
     let content = [FORMAT, &encode(state)].concat();
     let file = files::replace(dir, JOURNAL, &content).map_err(disk(dir))?;
     let length = content.len() as u64;
-    Ok((file, length, length.saturating_sub(state.outbox_bytes())))
+    Ok(Journal { file, length, fixed_length: length.saturating_sub(state.outbox_bytes()) })
 }
 
 fn replay(path: &Path, content: &[u8]) -> Result<Durable, Error> {
@@ -153,15 +159,7 @@ mod tests {
     use super::*;
 
     pub fn open(dir: &Path) -> Result<(Store, Durable), Error> {
-        let id = || "id".to_owned();
-        let identity = Identity {
-            runner_instance_id: id(),
-            environment_lease_id: id(),
-            run_id: id(),
-            normalized_session_id: id(),
-            turn_id: id(),
-            item_id: id(),
-        };
+        let identity = crate::tests::identity();
         Store::open(dir, &identity)
     }
 

@@ -1,12 +1,12 @@
+//! The controller's half of the handshake: it challenges a hello, and checks the Runner's proof.
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{
-    Challenge, CredentialKind, Hello, Proofs, Response, check_proof, decode, encode, iso_time,
-};
+use super::{Challenge, CredentialKind, Hello, Proofs, Response, check_proof, decode, encode};
 use crate::channel::{Channel, End};
 use crate::credential::Credential;
-use crate::error::to_value;
+use crate::encoding::{iso_time, to_value};
 use crate::{Identity, ProtocolError, VERSION};
 
 /// A credential with its terms. Every challenge must state the expiry that the Runner holds, to

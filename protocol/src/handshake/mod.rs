@@ -6,7 +6,6 @@
 mod controller;
 mod runner;
 
-use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -18,7 +17,7 @@ pub use runner::{Responded, respond};
 use crate::canonical::Form;
 use crate::channel::{Channel, End};
 use crate::credential::{Credential, digest};
-use crate::error::parse;
+use crate::encoding::parse;
 use crate::{Identity, PROTOCOL, ProtocolError, VERSION};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -124,11 +123,6 @@ impl Proofs {
 fn check_proof(expected: &str, given: &str) -> Result<(), ProtocolError> {
     let equal: bool = expected.as_bytes().ct_eq(given.as_bytes()).into();
     equal.then_some(()).ok_or(ProtocolError::Proof)
-}
-
-/// A time as JavaScript's `toISOString` prints it.
-pub fn iso_time(time: Timestamp) -> String {
-    format!("{time:.3}")
 }
 
 fn encode(kind: &str, payload: &impl Serialize) -> String {

@@ -1,3 +1,5 @@
+//! The Runner's half of the handshake: it checks the challenge, and proves itself.
+
 use serde::Deserialize;
 use serde_json::{Map, Value};
 

@@ -2,7 +2,7 @@
 
 use super::journal::Entry;
 use super::warm::Attach;
-use super::{Draft, Fatal, Now, Outcome, Record, Runner, Setback};
+use super::{Draft, Failure, Fatal, Now, Outcome, Record, Runner};
 use crate::command::{Command, CommandResult, CommandStatus, CommandType};
 use crate::message::{CommandResultAck, FromRunner};
 
@@ -55,11 +55,11 @@ impl Runner {
             self.emit(draft, now);
         }
         let advanced = self.advance();
-        self.settle(advanced, now);
+        self.act_on_failure(advanced, now);
     }
 
     /// Does what the last input has made possible.
-    pub(super) fn advance(&mut self) -> Result<(), Setback> {
+    pub(super) fn advance(&mut self) -> Result<(), Failure> {
         while self.exit.is_none()
             && matches!(self.execution, Execution::Idle)
             && !self.is_activating()
@@ -102,7 +102,7 @@ impl Runner {
         }
     }
 
-    pub(super) fn on_result_ack(&mut self, ack: &CommandResultAck) -> Result<(), Setback> {
+    pub(super) fn on_result_ack(&mut self, ack: &CommandResultAck) -> Result<(), Failure> {
         if self.ending.as_ref().is_some_and(|result| acknowledges(ack, result)) {
             self.exit = Some(Ok(()));
             return Ok(());

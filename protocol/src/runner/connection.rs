@@ -4,13 +4,14 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use super::outbox::Outbox;
-use super::{Fatal, Hangup, Now, Record, Runner, STEP_TIMEOUT, Setback, SocketAction, Transmit};
+use super::{Failure, Fatal, Hangup, Now, Record, Runner, STEP_TIMEOUT, SocketAction, Transmit};
 use crate::ProtocolError;
 use crate::channel::Channel;
+use crate::codec::Codec;
 use crate::command::Command;
 use crate::endpoint::Endpoint;
 use crate::handshake::Hello;
-use crate::message::{Codec, FromRunner, Pong, ToRunner};
+use crate::message::{FromRunner, Pong, ToRunner};
 
 /// The most commands and replies that may wait on one connection.
 const MAX_WAITING_MESSAGES: usize = 1024;
@@ -149,7 +150,7 @@ impl Runner {
         };
         self.handle_heard(now);
         let handled = handled.and_then(|()| self.advance());
-        self.settle(handled, now);
+        self.act_on_failure(handled, now);
     }
 
     /// Some other sign of life has come, such as a WebSocket pong.
@@ -200,7 +201,7 @@ impl Runner {
         }
     }
 
-    fn on_message(&mut self, frame: &str, now: Now) -> Result<(), Setback> {
+    fn on_message(&mut self, frame: &str, now: Now) -> Result<(), Failure> {
         let Some(connection) = self.link.open() else { return Ok(()) };
         if connection.inbox.len() + connection.replies.len() >= MAX_WAITING_MESSAGES {
             return Err(Hangup::Flooded.into());

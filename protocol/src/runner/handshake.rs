@@ -4,11 +4,11 @@ use rand::RngExt;
 
 use super::connection::{Connection, Link};
 use super::lease::Lease;
-use super::{Hangup, Now, Runner, STEP_TIMEOUT, Setback};
+use super::{Failure, Hangup, Now, Runner, STEP_TIMEOUT};
 use crate::channel::Channel;
+use crate::codec::Codec;
 use crate::credential::Credential;
 use crate::handshake::{Claims, CredentialKind, Hello, Resume, respond};
-use crate::message::Codec;
 use crate::{ProtocolError, VERSION};
 
 impl Runner {
@@ -46,7 +46,7 @@ impl Runner {
         hello: &Hello,
         frame: &str,
         now: Now,
-    ) -> Result<(), Setback> {
+    ) -> Result<(), Failure> {
         let responded = respond(hello, &self.credential, frame)?;
         if let Some(lease) = &mut self.lease {
             lease.check_challenge(&responded.challenge, now.wall)?;
@@ -62,7 +62,7 @@ impl Runner {
         mut channel: Channel,
         frame: &str,
         now: Now,
-    ) -> Result<(), Setback> {
+    ) -> Result<(), Failure> {
         let json = channel.opener.open(frame)?;
         let (codec, welcome) = Codec::welcomed(self.durable.identity.clone(), &json)?;
         if welcome.selected_version != VERSION {

@@ -12,6 +12,7 @@
 mod commands;
 mod connection;
 mod durable;
+mod failure;
 mod handshake;
 mod journal;
 mod lease;
@@ -30,18 +31,20 @@ use rand::{RngExt, SeedableRng};
 use serde_json::value::RawValue;
 
 pub use durable::{Durable, Record};
+pub use failure::{Fatal, Hangup};
 pub use journal::Outcome;
 pub use outbox::Draft;
 
 use self::commands::Execution;
 use self::connection::Link;
+use self::failure::Failure;
 use self::lease::Lease;
 use self::redial::Redial;
 use self::warm::Transition;
 use crate::command::CommandResult;
 use crate::credential::{Credential, Token};
 use crate::endpoint::Endpoint;
-use crate::{Identity, Limits, ProtocolError};
+use crate::{Identity, Limits};
 
 /// How long a controller has for each step of a handshake, and to acknowledge a result.
 pub const STEP_TIMEOUT: Duration = Duration::from_secs(2);
@@ -87,52 +90,6 @@ pub enum Transmit {
     Text(String),
     /// A WebSocket ping. Report its pong with [`Runner::handle_heard`].
     Ping,
-}
-
-/// Why the Runner gave up a connection. It will dial again, or listen for another.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-pub enum Hangup {
-    #[error(transparent)]
-    Protocol(#[from] ProtocolError),
-    #[error("the controller did not answer in time")]
-    Late,
-    #[error("the controller has gone silent")]
-    Silent,
-    #[error("the controller states other terms for the lease")]
-    Lease,
-    #[error("the controller states another warm transition")]
-    Receipt,
-    #[error("the controller has too many messages unanswered")]
-    Flooded,
-    #[error("the Runner is moving to its next run")]
-    Moving,
-}
-
-/// Why the Runner cannot go on.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-pub enum Fatal {
-    #[error("no controller welcomed the Runner within the reconnect grace")]
-    GraceEnded,
-    #[error("the connection lease has expired")]
-    LeaseExpired,
-    #[error("the controller extended the lease unasked")]
-    UnaskedRenewal,
-    #[error("the Runner has reached its maximum runtime")]
-    RuntimeEnded,
-    #[error("the controller acknowledged event {got}, outside {acked} to {last}")]
-    AckOutOfBounds { got: u64, acked: u64, last: u64 },
-    #[error("expected command {expected}, but command {got} came")]
-    CommandGap { expected: u64, got: u64 },
-    #[error("command {0} was resent with a change")]
-    CommandChanged(u64),
-    #[error("a command came behind a suspend, a shutdown or a warm attach")]
-    CommandOutOfTurn,
-    #[error("the controller did not acknowledge the result of a suspend or shutdown")]
-    EndUnacknowledged,
-    #[error("the stored state belongs to another Runner, session or run")]
-    ForeignState,
-    #[error(transparent)]
-    Protocol(ProtocolError),
 }
 
 #[derive(Debug)]
@@ -272,11 +229,11 @@ impl Runner {
         self.handle_closed(now);
     }
 
-    fn settle(&mut self, handled: Result<(), Setback>, now: Now) {
+    fn act_on_failure(&mut self, handled: Result<(), Failure>, now: Now) {
         match handled {
             Ok(()) => {}
-            Err(Setback::Hangup(why)) => self.hang_up(why, now),
-            Err(Setback::Fatal(why)) => self.fail(why),
+            Err(Failure::Hangup(why)) => self.hang_up(why, now),
+            Err(Failure::Fatal(why)) => self.fail(why),
         }
     }
 
@@ -298,34 +255,9 @@ impl Runner {
         self.is_connected() && self.ending.is_none() && !self.is_moving()
     }
 
+    /// The part of the outbox that the agent's output may fill.
     fn window(&self) -> u64 {
         let limit = self.config.max_outbox_bytes;
         limit - CONTROL_RESERVE_BYTES.min(limit / 4)
     }
-}
-
-/// What a controller's mistake costs: the connection, or the process.
-#[derive(Debug, thiserror::Error)]
-enum Setback {
-    #[error(transparent)]
-    Hangup(#[from] Hangup),
-    #[error(transparent)]
-    Fatal(#[from] Fatal),
-}
-
-impl From<ProtocolError> for Setback {
-    fn from(error: ProtocolError) -> Self {
-        match error {
-            // It would be resent for ever.
-            ProtocolError::Malformed("command") => Fatal::Protocol(error).into(),
-            _ => Hangup::Protocol(error).into(),
-        }
-    }
-}
-
-/// Whether this may be one of the six ids of an [`Identity`].
-pub fn is_valid_id(id: &str) -> bool {
-    id.len() <= 160
-        && id.starts_with(|first: char| first.is_ascii_alphanumeric())
-        && id.chars().all(|c| c.is_ascii_alphanumeric() || "._:-".contains(c))
 }

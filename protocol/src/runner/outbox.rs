@@ -9,8 +9,8 @@ use serde_json::value::{RawValue, to_raw_value};
 
 use super::Fatal;
 use crate::Limits;
+use crate::encoding::iso_time;
 use crate::event::Event;
-use crate::handshake::iso_time;
 
 /// More than an event's own ids and stamps take.
 const EVENT_OVERHEAD_BYTES: usize = 2048;

@@ -16,6 +16,7 @@ pub(super) struct Redial {
     welcomed: bool,
     /// When `welcomed` last changed.
     since: Duration,
+    /// How many connections in a row have been short.
     flaps: u32,
 }
 

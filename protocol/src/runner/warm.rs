@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::commands::acknowledges;
 use super::connection::Connection;
-use super::{Fatal, Hangup, Record, Runner, Setback};
+use super::{Failure, Fatal, Hangup, Record, Runner};
 use crate::ProtocolError;
 use crate::command::{Command, CommandResult, CommandType, NextAuthority};
 use crate::endpoint::Endpoint;
@@ -31,36 +31,6 @@ pub(super) struct Destination {
     endpoint: Endpoint,
 }
 
-impl Runner {
-    /// Where this command sends the Runner, if anywhere, or why it cannot go there.
-    pub(super) fn destination(
-        &self,
-        command: &Command,
-    ) -> Result<Option<Destination>, &'static str> {
-        let authority = &command.payload["paperclipNextAuthority"];
-        if command.kind != CommandType::RunAttach || authority.is_null() {
-            return Ok(None);
-        }
-        let authority = NextAuthority::deserialize(authority)
-            .map_err(|_| "paperclipNextAuthority is malformed")?;
-        let (old, new) = (&self.durable.identity, &authority.identity);
-        if new.run_id == old.run_id
-            || new.runner_instance_id != old.runner_instance_id
-            || new.environment_lease_id != old.environment_lease_id
-            || new.normalized_session_id != old.normalized_session_id
-        {
-            return Err("a warm attach must name another run of the same Runner and session");
-        }
-        if ![&new.run_id, &new.turn_id, &new.item_id].into_iter().all(|id| super::is_valid_id(id)) {
-            return Err("an id of the next run is not valid");
-        }
-        let endpoint = Endpoint::deserialize(&authority.connection).ok();
-        let endpoint = endpoint.filter(|next| next.may_follow(&self.config.endpoint));
-        let rule = "the next connection may change only a ws or wss connectUrl, or a listenPath";
-        Ok(Some(Destination { endpoint: endpoint.ok_or(rule)?, authority }))
-    }
-}
-
 #[derive(Debug)]
 pub(super) enum Transition {
     Offered(Box<Receipt>),
@@ -73,7 +43,7 @@ impl Transition {
         &receipt.transition_id
     }
 
-    pub fn on_welcome(&self, welcome: &Welcome, open: &mut Connection) -> Result<(), Setback> {
+    pub fn on_welcome(&self, welcome: &Welcome, open: &mut Connection) -> Result<(), Failure> {
         let Self::Activating(receipt) = self else { return Ok(()) };
         if welcome.warm_transition.as_ref() != Some(receipt)
             || welcome.warm_transition_phase.as_deref() != Some("activated")
@@ -90,6 +60,37 @@ impl Transition {
 }
 
 impl Runner {
+    /// Where this command sends the Runner, if anywhere, or why it cannot go there.
+    pub(super) fn destination(
+        &self,
+        command: &Command,
+    ) -> Result<Option<Destination>, &'static str> {
+        if command.kind != CommandType::RunAttach {
+            return Ok(None);
+        }
+        let authority = &command.payload.to_value()["paperclipNextAuthority"];
+        if authority.is_null() {
+            return Ok(None);
+        }
+        let authority = NextAuthority::deserialize(authority)
+            .map_err(|_| "paperclipNextAuthority is malformed")?;
+        let (old, new) = (&self.durable.identity, &authority.identity);
+        if new.run_id == old.run_id
+            || new.runner_instance_id != old.runner_instance_id
+            || new.environment_lease_id != old.environment_lease_id
+            || new.normalized_session_id != old.normalized_session_id
+        {
+            return Err("a warm attach must name another run of the same Runner and session");
+        }
+        if ![&new.run_id, &new.turn_id, &new.item_id].into_iter().all(|id| crate::is_valid_id(id)) {
+            return Err("an id of the next run is not valid");
+        }
+        let endpoint = Endpoint::deserialize(&authority.connection).ok();
+        let endpoint = endpoint.filter(|next| next.may_follow(&self.config.endpoint));
+        let rule = "the next connection may change only a ws or wss connectUrl, or a listenPath";
+        Ok(Some(Destination { endpoint: endpoint.ok_or(rule)?, authority }))
+    }
+
     pub(super) fn is_moving(&self) -> bool {
         self.durable.attach.is_some() || self.is_activating()
     }
@@ -137,7 +138,7 @@ impl Runner {
         connection.request(outbox.last(), FromRunner::CommandResult(attach.result.clone()));
     }
 
-    pub(super) fn on_receipt(&mut self, ack: &CommandResultAck) -> Result<(), Setback> {
+    pub(super) fn on_receipt(&mut self, ack: &CommandResultAck) -> Result<(), Failure> {
         let (Some(attach), Some(Transition::Offered(receipt))) =
             (&self.durable.attach, &self.transition)
         else {
@@ -154,7 +155,7 @@ impl Runner {
         Err(Hangup::Moving.into())
     }
 
-    pub(super) fn on_activated_ack(&mut self, ack: &Activation) -> Result<(), Setback> {
+    pub(super) fn on_activated_ack(&mut self, ack: &Activation) -> Result<(), Failure> {
         let ours = |transition: &mut Transition| {
             matches!(transition, Transition::Activating(_)) && transition.id() == ack.transition_id
         };

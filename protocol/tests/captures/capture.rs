@@ -2,8 +2,9 @@
 
 use std::fs;
 
+use holdover_protocol::codec::{Binding, Codec};
 use holdover_protocol::event::Event;
-use holdover_protocol::message::{Binding, Codec, FromRunner};
+use holdover_protocol::message::FromRunner;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 

@@ -1,3 +1,5 @@
+//! The controller's cursor and acknowledgements, over captured connections.
+
 use holdover_protocol::ProtocolError;
 use holdover_protocol::controller::{Arrival, Inbound};
 use holdover_protocol::message::{FromRunner, Pong};

@@ -1,13 +1,16 @@
+//! Every captured message is read, and written again as it was.
+
 use std::collections::BTreeSet;
 
 use holdover_protocol::ProtocolError;
 use holdover_protocol::catalog::Catalog;
+use holdover_protocol::codec::Codec;
 use holdover_protocol::command::{
     Command, CommandResult, CommandType, Prepare, Prompt, Resolution, ToolResult,
 };
 use holdover_protocol::event::{Body, Event, TurnEnd};
 use holdover_protocol::handshake::{Challenged, Hello, respond};
-use holdover_protocol::message::{Codec, FromRunner, ToRunner};
+use holdover_protocol::message::{FromRunner, ToRunner};
 use holdover_protocol::question::AnswerMode;
 use serde_json::{Value, json};
 
@@ -109,22 +112,26 @@ fn the_commands_that_we_build_equal_those_captured() {
     for connection in all_connections() {
         for captured in connection.payloads("command") {
             let mut captured: Command = typed(captured);
+            let mut theirs = captured.payload.to_value();
             let payload = match captured.kind {
                 CommandType::RunPrepare | CommandType::RunAttach => {
                     // Optional, and `never` is the only value that a Runner takes.
-                    if let Some(provider) = captured.payload.get_mut("provider") {
+                    if let Some(provider) = theirs.get_mut("provider") {
                         remove(provider, "approvalPolicy");
                     }
-                    let mut prepare: Prepare = typed(&captured.payload);
+                    let mut prepare: Prepare = typed(&theirs);
                     prepare.authorized_tools =
                         prepare.authorized_tools.map(|tools| Catalog::new(tools.operations));
                     json!(prepare)
                 }
-                CommandType::TurnStart => json!(typed::<Prompt>(&captured.payload)),
-                CommandType::ToolResult => json!(typed::<ToolResult>(&captured.payload)),
-                CommandType::RequestResolve => json!(typed::<Resolution>(&captured.payload)),
-                _ => captured.payload.clone(),
+                CommandType::TurnStart => json!(typed::<Prompt>(&theirs)),
+                CommandType::ToolResult => json!(typed::<ToolResult>(&theirs)),
+                CommandType::RequestResolve => json!(typed::<Resolution>(&theirs)),
+                _ => theirs.clone(),
             };
+            // As values, since the order of keys means nothing.
+            assert_eq!(payload, theirs);
+            captured.payload = payload.clone().into();
             let issued = captured.issued_at.parse().unwrap();
             let ours = Command::new(captured.controller_seq, captured.kind, &payload, issued);
             assert_eq!(Command { command_id: captured.command_id.clone(), ..ours }, captured);

@@ -1,3 +1,5 @@
+//! Keys, proofs, frames and digests against captured values.
+
 use holdover_protocol::canonical::{Form, content_digest};
 use holdover_protocol::catalog::{Catalog, Operation};
 use holdover_protocol::channel::Channel;
@@ -233,7 +235,7 @@ fn a_warm_attach_gives_the_captured_receipt() {
     let (attach, captured): (Command, _) = (typed(&case["command"]), &case["receipt"]);
     let receipt = Receipt::new(
         typed(&captured["oldIdentity"]),
-        typed(&attach.payload["paperclipNextAuthority"]),
+        typed(&attach.payload.to_value()["paperclipNextAuthority"]),
         &attach,
         &typed(&case["commandResultPayload"]),
         typed(captured),

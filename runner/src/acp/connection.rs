@@ -2,7 +2,6 @@
 
 use std::io;
 use std::sync::Arc;
-use std::time::Duration;
 
 use agent_client_protocol::v1::ConnectionTo;
 use agent_client_protocol::v1::schema::{RequestPermissionRequest, SessionNotification};
@@ -17,15 +16,12 @@ use tokio::task::JoinHandle;
 use tokio_util::codec::{FramedWrite, LinesCodec};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
+use super::error::describe;
 use super::lines;
-use super::mcp::Door;
+use super::mcp::ToolSocket;
 use super::relay::Relay;
-use super::session::describe;
-use crate::process::Kept;
+use crate::process::ProcessTree;
 use crate::provider::{ProviderError, Report};
-
-/// How long an agent has to save its session and exit, once its input is closed.
-const EXIT_PATIENCE: Duration = Duration::from_secs(1);
 
 /// Dropping it ends the agent.
 pub struct Connection {
@@ -37,10 +33,10 @@ pub struct Connection {
 impl Connection {
     /// `reports` is kept until nothing of the agent is left.
     pub async fn start(
-        process: Kept,
+        process: ProcessTree,
         input: ChildStdin,
         output: ChildStdout,
-        door: Door,
+        tool_socket: ToolSocket,
         relay: Arc<Relay>,
         reports: mpsc::Sender<Report>,
     ) -> Result<Self, ProviderError> {
@@ -49,10 +45,10 @@ impl Connection {
         let life = tokio::spawn(async move {
             let ended = tokio::select! {
                 ended = converse(input, output, relay.clone(), connected) => ended,
-                never = door.serve(&process, &relay) => match never {},
+                never = tool_socket.serve(&process, &relay) => match never {},
                 () = unwanted.cancelled() => Ok(()),
             };
-            let exit = process.end(EXIT_PATIENCE).await;
+            let exit = process.end().await;
             let reason = match ended {
                 Ok(()) => format!("The agent {exit}"),
                 Err(error) => {
@@ -93,7 +89,7 @@ async fn converse(
             },
             on_receive_notification!(),
         )
-        // The library would keep any other, in case a handler for it came later.
+        // The library would keep any other notification, in case a handler for it came later.
         .on_receive_notification(async |_: UntypedMessage, _| Ok(()), on_receive_notification!())
         .on_receive_request(
             async move |request: RequestPermissionRequest, responder, _| {

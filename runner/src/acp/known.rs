@@ -16,13 +16,13 @@ const TOOL_PATIENCE_SECONDS: u64 = 7 * 24 * 3600;
 pub const RESULT_SIZE: usize = 2 * Limits::BUILT_IN.content_bytes;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Known {
+pub enum KnownAgent {
     Claude,
     Codex,
     OpenCode,
 }
 
-impl Known {
+impl KnownAgent {
     pub fn of(agent: &Implementation) -> Option<Self> {
         let names = [
             ("claude", Self::Claude),

@@ -14,7 +14,7 @@ pub(super) const MAX_MESSAGE_BYTES: usize = 64 * 1024 * 1024;
 /// which has lost anything is refused.
 const READABLE_DEPTH: usize = 120;
 
-pub(super) fn read(from_agent: impl AsyncRead) -> impl Stream<Item = io::Result<String>> {
+pub fn read(from_agent: impl AsyncRead) -> impl Stream<Item = io::Result<String>> {
     let codec = AnyDelimiterCodec::new_with_max_length(b"\n".into(), Vec::new(), MAX_MESSAGE_BYTES);
     FramedRead::new(from_agent, codec).map(|line| {
         let mut line = line.map_err(io::Error::other)?.to_vec();

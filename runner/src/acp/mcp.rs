@@ -29,7 +29,7 @@ use super::known::RESULT_SIZE;
 use super::lines;
 use super::relay::Relay;
 use crate::invocation::{self, BRIDGE};
-use crate::process::Kept;
+use crate::process::ProcessTree;
 use crate::provider::ProviderError;
 
 /// The server's name, to the agent.
@@ -40,12 +40,12 @@ const BUFFER_BYTES: usize = 64 * 1024;
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(15);
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
-pub(super) struct Door {
+pub(super) struct ToolSocket {
     name: String,
     listener: UnixListener,
 }
 
-impl Door {
+impl ToolSocket {
     pub fn open() -> Result<Self, ProviderError> {
         let name = format!("holdover-tools-{}", uuid::Uuid::new_v4().simple());
         let listener = UnixListener::bind(abstract_address(&name)).map_err(|error| {
@@ -59,7 +59,7 @@ impl Door {
         McpServerStdio::new(SERVER, program).args(args)
     }
 
-    pub async fn serve(self, agent: &Kept, relay: &Arc<Relay>) -> Infallible {
+    pub async fn serve(self, agent: &ProcessTree, relay: &Arc<Relay>) -> Infallible {
         let mut connections = JoinSet::new();
         loop {
             let Ok((stream, _)) = self.listener.accept().await else {
@@ -69,7 +69,7 @@ impl Door {
             while connections.try_join_next().is_some() {}
             let peer = stream.peer_cred().ok().and_then(|peer| peer.pid());
             if peer.is_some_and(|pid| agent.includes(pid)) && connections.len() < MAX_CONNECTIONS {
-                connections.spawn(attend(stream, Tools(relay.clone())));
+                connections.spawn(serve_connection(stream, Tools(relay.clone())));
             }
         }
     }
@@ -77,7 +77,7 @@ impl Door {
 
 /// Calls are abandoned as soon as their connection ends. The library would let them run on for some
 /// seconds, in which an outcome would go to nobody, and a repeat would pass for a new call.
-async fn attend(stream: UnixStream, tools: Tools) {
+async fn serve_connection(stream: UnixStream, tools: Tools) {
     let (mut from_bridge, to_bridge) = stream.into_split();
     let (requests, mut to_library) = tokio::io::duplex(BUFFER_BYTES);
     // It drops a longer line, often without an answer. The bridge passes none.
@@ -93,7 +93,7 @@ fn abstract_address(name: &str) -> String {
     format!("\0{name}")
 }
 
-/// The helper's whole work. It ends when either side does.
+/// The helper: copies between its standard streams and the Runner's socket until either ends.
 pub async fn bridge(name: &str) -> io::Result<()> {
     let (mut from_runner, mut to_runner) =
         UnixStream::connect(abstract_address(name)).await?.into_split();

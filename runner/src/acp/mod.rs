@@ -1,13 +1,16 @@
 //! Any agent that speaks the Agent Client Protocol on its standard input and output.
 
+mod activity;
+mod choices;
 mod connection;
+mod error;
 mod known;
-mod lines;
+pub mod lines;
 pub mod mcp;
-mod relay;
+pub mod relay;
 mod session;
 mod skills;
-mod updates;
+pub mod updates;
 mod usage;
 
 use std::path::Path;
@@ -22,9 +25,10 @@ use serde_json::json;
 use tokio::time::timeout;
 
 use self::connection::Connection;
-use self::mcp::Door;
+use self::error::{OpenError, describe};
+use self::mcp::ToolSocket;
 use self::relay::Relay;
-use self::session::{Opening, Session, Setback};
+use self::session::{Opening, Session};
 use self::skills::Skills;
 use crate::log::Log;
 use crate::process::Program;
@@ -43,51 +47,52 @@ pub struct Acp {
 
 impl Acp {
     pub async fn open(launch: Launch) -> Result<Self, ProviderError> {
-        let Launch { descriptor, tools, premises, reports, .. } = launch;
+        let Launch { descriptor, tools, context, reports, .. } = launch;
         let settings = descriptor.acp.clone().unwrap_or_default();
-        let log = Log::new("agent", Redactor::new(&premises.environment, &descriptor));
-        let skills = Skills::install(&settings, &premises.environment)?;
-        let door = Door::open()?;
-        let bridge = door.bridge();
+        let log = Log::new("agent", Redactor::new(&context.environment, &descriptor));
+        let skills = Skills::install(&settings, &context.environment)?;
+        let tool_socket = ToolSocket::open()?;
+        let bridge = tool_socket.bridge();
         let command = [std::slice::from_ref(&descriptor.command), &descriptor.args].concat();
         let program = Program {
             command: &command,
             workspace: Path::new(&descriptor.cwd),
             environment: &known::environment(
-                premises.environment,
+                context.environment,
                 &settings,
                 &descriptor.cwd,
                 &bridge,
             )?,
             log: &log,
         };
-        let (process, input, output) = program.converse()?;
+        let (process, input, output) = program.spawn_piped()?;
         let tools = tools.map(|catalog| catalog.operations).unwrap_or_default();
         let relay = Arc::new(Relay::new(&reports, tools, settings.permissions, log));
         let connection =
-            Connection::start(process.clone(), input, output, door, relay.clone(), reports).await?;
+            Connection::start(process.clone(), input, output, tool_socket, relay.clone(), reports)
+                .await?;
 
         let opening = Opening { descriptor: &descriptor, settings: &settings, skills, bridge };
-        let setback = match opening.open(&connection.agent).await {
+        let error = match opening.open(&connection.agent).await {
             Ok(mut session) => {
                 if descriptor.provider_session_id.is_some() && relay.has_history() {
                     session.preamble = None;
                 }
-                relay.begin_session(&session, premises.session_dir);
+                relay.begin_session(&session.id.0, session.known, context.session_dir);
                 let pid = process.pid().unwrap_or_default();
                 return Ok(Self { connection, session, relay, pid });
             }
-            Err(setback) => setback,
+            Err(error) => error,
         };
         connection.close().await;
         let exit = process.exited().await;
-        Err(match setback {
-            Setback::Refused(reason) => ProviderError::Refused(relay.log.redact(&reason)),
-            Setback::Failed(reason) => ProviderError::Failed(relay.log.redact(&reason)),
-            Setback::Gone if exit.never_ran() => {
+        Err(match error {
+            OpenError::Refused(reason) => ProviderError::Refused(relay.log.redact(&reason)),
+            OpenError::Failed(reason) => ProviderError::Failed(relay.log.redact(&reason)),
+            OpenError::Gone if exit.never_ran() => {
                 ProviderError::Refused(format!("the agent {exit}"))
             }
-            Setback::Gone => ProviderError::Failed(format!("the agent {exit}")),
+            OpenError::Gone => ProviderError::Failed(format!("the agent {exit}")),
         })
     }
 
@@ -107,7 +112,7 @@ impl Acp {
     }
 
     fn failure(&self, error: &agent_client_protocol::Error) -> ProviderError {
-        ProviderError::Failed(self.relay.log.redact(&session::describe(error)))
+        ProviderError::Failed(self.relay.log.redact(&describe(error)))
     }
 }
 

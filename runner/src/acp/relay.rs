@@ -5,12 +5,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use agent_client_protocol::Error;
 use agent_client_protocol::v1::Responder;
 use agent_client_protocol::v1::schema::{
     PermissionOptionKind, PromptResponse, RequestPermissionOutcome, RequestPermissionRequest,
     RequestPermissionResponse, SelectedPermissionOutcome, SessionUpdate, StopReason,
 };
-use agent_client_protocol::{Error, is_connection_terminated, is_incoming_transport_closed};
 use holdover_protocol::acp::{Aside, Permissions};
 use holdover_protocol::catalog::Operation;
 use holdover_protocol::event::TurnEnd;
@@ -20,19 +20,22 @@ use serde_json::Value;
 use tokio::sync::{Semaphore, mpsc, oneshot};
 use tokio::time::{sleep, timeout};
 
-use super::known::Known;
-use super::session::{Session, describe};
+use super::error::{describe, is_gone};
+use super::known::KnownAgent;
 use super::updates::{Ruling, Updates};
 use super::usage::Meter;
 use crate::log::{Log, cut};
 use crate::provider::{Report, ToolReply};
 
-/// How long a call waits for an agent to announce it: one that is known to do so, and any other.
-const ANNOUNCEMENT_PATIENCE: [Duration; 2] = [Duration::from_secs(3), Duration::from_millis(100)];
+/// How long a call waits to be announced in the updates, by an agent that is known to do so.
+const KNOWN_AGENT_PATIENCE: Duration = Duration::from_secs(3);
+/// The same for any other agent, which may never announce it.
+const OTHER_AGENT_PATIENCE: Duration = Duration::from_millis(100);
 /// How long an agent that was told to stop has to cancel a call itself.
 const CANCEL_PATIENCE: Duration = Duration::from_secs(2);
 const MAX_NOTICE_BYTES: usize = 4096;
 
+/// Call [`Self::begin_session`] once, and [`Self::begin_turn`] before each prompt.
 pub struct Relay {
     pub tools: Vec<Operation>,
     pub log: Log,
@@ -41,10 +44,15 @@ pub struct Relay {
     reports: mpsc::WeakSender<Report>,
     /// Held while a message's reports wait for room.
     handling: tokio::sync::Mutex<()>,
-    session: Mutex<Option<(Option<Known>, Meter)>>,
+    session: Mutex<Option<Session>>,
     /// `None` outside a turn, so the history that a load replays is not said again.
     turn: Mutex<Option<Turn>>,
     replayed: AtomicBool,
+}
+
+struct Session {
+    agent: Option<KnownAgent>,
+    meter: Meter,
 }
 
 struct Turn {
@@ -67,8 +75,8 @@ impl Relay {
         Self { tools, log, policy, reports: reports.downgrade(), handling, session, turn, replayed }
     }
 
-    pub fn begin_session(&self, session: &Session, dir: PathBuf) {
-        *self.session.lock() = Some((session.known, Meter::open(dir, &session.id.0)));
+    pub fn begin_session(&self, id: &str, agent: Option<KnownAgent>, dir: PathBuf) {
+        *self.session.lock() = Some(Session { agent, meter: Meter::open(dir, id) });
     }
 
     /// Whether loading the session has shown it to hold any message.
@@ -109,7 +117,7 @@ impl Relay {
                 SessionUpdate::UsageUpdate(usage) => {
                     let mut session = self.session.lock();
                     let cost = session.as_mut().zip(usage.cost);
-                    Vec::from_iter(cost.and_then(|((_, meter), cost)| meter.on_cost(&cost)))
+                    Vec::from_iter(cost.and_then(|(session, cost)| session.meter.on_cost(&cost)))
                 }
                 SessionUpdate::Notice(notice) => {
                     let text = [Some(notice.title), notice.description].into_iter().flatten();
@@ -143,9 +151,11 @@ impl Relay {
         };
         let used_tools = turn.is_some_and(|turn| turn.updates.used_tools());
         let usage = reply.ok().and_then(|reply| reply.usage);
-        let mut reports = self.session.lock().as_mut().map_or(Vec::new(), |(known, meter)| {
-            meter.on_turn(usage, used_tools && *known == Some(Known::OpenCode))
-        });
+        let mut reports =
+            self.session.lock().as_mut().map_or(Vec::new(), |Session { agent, meter }| {
+                // OpenCode counts only the last model call of a turn.
+                meter.on_turn(usage, used_tools && *agent == Some(KnownAgent::OpenCode))
+            });
         reports.push(Report::TurnEnded(end));
         self.report(reports).await;
     }
@@ -205,8 +215,8 @@ impl Relay {
         let outcome = async {
             // A call comes by another way than the text before it, and could overtake that.
             let announced = self.turn.lock().as_ref()?.announced.clone();
-            let is_unknown = self.session.lock().as_ref()?.0.is_none();
-            let patience = ANNOUNCEMENT_PATIENCE[usize::from(is_unknown)];
+            let agent = self.session.lock().as_ref()?.agent;
+            let patience = agent.map_or(OTHER_AGENT_PATIENCE, |_| KNOWN_AGENT_PATIENCE);
             if let Ok(Ok(permit)) = timeout(patience, announced.acquire()).await {
                 permit.forget();
             }
@@ -244,8 +254,4 @@ impl Relay {
             let _ = sender.send(report).await;
         }
     }
-}
-
-pub fn is_gone(error: &Error) -> bool {
-    is_incoming_transport_closed(error) || is_connection_terminated(error)
 }

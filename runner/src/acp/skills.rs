@@ -6,7 +6,7 @@ use std::{fs, io};
 
 use holdover_protocol::acp::AcpSettings;
 
-use super::known::Known;
+use super::known::KnownAgent;
 use crate::files;
 use crate::provider::{Environment, ProviderError};
 
@@ -48,7 +48,7 @@ impl Skills {
     }
 
     /// What the agent has to be told, if it will not find them by itself.
-    pub fn instructions(&self, agent: Option<Known>) -> Option<String> {
+    pub fn instructions(&self, agent: Option<KnownAgent>) -> Option<String> {
         let finds_them = self.linked && agent.is_some();
         (!finds_them && !self.listing.is_empty()).then(|| {
             format!(

@@ -3,40 +3,38 @@
 use std::collections::VecDeque;
 
 use agent_client_protocol::v1::schema::{
-    ContentBlock, ContentChunk, MessageId, Meta, Plan, PlanEntryStatus, SessionUpdate, ToolCall,
-    ToolCallContent, ToolCallId, ToolCallStatus, ToolCallUpdate, ToolKind,
+    ContentChunk, MessageId, Meta, SessionUpdate, ToolCall, ToolCallId, ToolCallUpdate, ToolKind,
 };
-use holdover_protocol::acp::{Activity, Aside, Permissions, PlanEntry, WorkStatus};
+use holdover_protocol::acp::{Activity, Aside, Permissions};
 use holdover_protocol::question::Permission;
 use serde_json::{Value, json};
 
+use super::activity::{self, activity, content, is_over, locations, text, title};
 use super::known;
-use crate::agent::is_shallow;
-use crate::log::cut;
 use crate::provider::Report;
 
 const MAX_TRACKED_USES: usize = 256;
-/// Each is a commit at the controller, and an agent may stream a tool's input.
-const MAX_SHOWINGS: u32 = 4;
-const MAX_LINE_BYTES: usize = 1024;
-const MAX_DETAIL_BYTES: usize = 16 * 1024;
-const MAX_LISTED: usize = 100;
+/// How often one use is shown before it is over. Each time is a commit at the controller, and an
+/// agent may stream a tool's input.
+const MAX_TIMES_SHOWN: u32 = 4;
 
 pub struct Updates {
     our_tools: Vec<String>,
     our_calls: usize,
-    /// The open message's id, if the agent gives any.
+    /// `Some` while a message is open, with its id if the agent gives one.
     message: Option<Option<MessageId>>,
     uses: VecDeque<Use>,
 }
 
+/// One use of a tool, with all its updates so far.
 struct Use {
     call: ToolCall,
     is_ours: bool,
     shown: Option<Activity>,
-    showings: u32,
+    times_shown: u32,
 }
 
+/// What the policy says to a request for permission.
 #[derive(Debug, PartialEq)]
 pub enum Ruling {
     Allow,
@@ -71,7 +69,7 @@ impl Updates {
                 let index = self.merge(update);
                 Vec::from_iter(self.show(index))
             }
-            SessionUpdate::Plan(plan) => vec![Report::Aside(aside(plan))],
+            SessionUpdate::Plan(plan) => vec![Report::Aside(activity::plan(plan))],
             // Reasoning is among these. It never leaves the Runner.
             _ => Vec::new(),
         }
@@ -114,7 +112,7 @@ impl Updates {
                 self.uses.pop_front();
             }
             let call = ToolCall::new(id.clone(), "");
-            self.uses.push_back(Use { call, is_ours: false, shown: None, showings: 0 });
+            self.uses.push_back(Use { call, is_ours: false, shown: None, times_shown: 0 });
             self.uses.len() - 1
         })
     }
@@ -137,97 +135,20 @@ impl Updates {
     fn show(&mut self, index: usize) -> Option<Report> {
         let is_new_call = !self.uses[index].is_ours && self.is_ours(&self.uses[index].call);
         self.our_calls += usize::from(is_new_call);
-        let Use { call, is_ours, shown, showings } = &mut self.uses[index];
+        let Use { call, is_ours, shown, times_shown } = &mut self.uses[index];
         *is_ours |= is_new_call;
         let was_over = shown.as_ref().is_some_and(|shown| is_over(shown.status));
         let activity = activity(call);
         if is_over(activity.status) {
             (call.raw_input, call.raw_output, call.content) = (None, None, Vec::new());
         }
-        let is_due = is_over(activity.status) || *showings < MAX_SHOWINGS;
+        let is_due = is_over(activity.status) || *times_shown < MAX_TIMES_SHOWN;
         if *is_ours || was_over || !is_due || shown.as_ref() == Some(&activity) {
             return None;
         }
-        (*shown, *showings) = (Some(activity.clone()), *showings + 1);
+        (*shown, *times_shown) = (Some(activity.clone()), *times_shown + 1);
         Some(Report::Aside(Aside::Activity { activity }))
     }
-}
-
-fn is_over(status: WorkStatus) -> bool {
-    matches!(status, WorkStatus::Completed | WorkStatus::Failed)
-}
-
-fn activity(call: &ToolCall) -> Activity {
-    let status = match call.status {
-        ToolCallStatus::InProgress => WorkStatus::InProgress,
-        ToolCallStatus::Completed => WorkStatus::Completed,
-        ToolCallStatus::Failed => WorkStatus::Failed,
-        _ => WorkStatus::Pending,
-    };
-    let is_private = call.kind == ToolKind::Think;
-    let input =
-        call.raw_input.as_ref().filter(|_| !is_private).map(|input| match input.to_string() {
-            text if text.len() <= MAX_DETAIL_BYTES && is_shallow(input) => input.clone(),
-            text => cut(text, MAX_DETAIL_BYTES).into(),
-        });
-    let output =
-        (is_over(status) && !is_private).then(|| match (content(call), &call.raw_output) {
-            (content, Some(Value::String(raw))) if content.is_empty() => raw.clone(),
-            (content, Some(raw)) if content.is_empty() => raw.to_string(),
-            (content, _) => content,
-        });
-    Activity {
-        id: cut(call.tool_call_id.to_string(), MAX_LINE_BYTES),
-        title: title(call),
-        kind: json!(call.kind).as_str().unwrap_or_default().into(),
-        status,
-        input: input.unwrap_or_default(),
-        output: cut(output.unwrap_or_default(), MAX_DETAIL_BYTES),
-        locations: locations(call).take(MAX_LISTED).map(|it| cut(it, MAX_LINE_BYTES)).collect(),
-    }
-}
-
-fn title(call: &ToolCall) -> String {
-    let title = Some(&call.title).filter(|title| !title.is_empty()).or(call.name.as_ref());
-    cut(title.map_or("A tool of the agent", String::as_str).into(), MAX_LINE_BYTES)
-}
-
-fn locations(call: &ToolCall) -> impl Iterator<Item = String> {
-    call.locations.iter().map(|location| location.path.display().to_string())
-}
-
-fn content(call: &ToolCall) -> String {
-    let parts = call.content.iter().filter_map(|part| match part {
-        ToolCallContent::Content(part) => text(&part.content).map(String::from),
-        ToolCallContent::Diff(diff) => {
-            let old = diff.old_text.iter().flat_map(|old| old.lines()).map(|it| format!("\n-{it}"));
-            let lines: String =
-                old.chain(diff.new_text.lines().map(|it| format!("\n+{it}"))).collect();
-            Some(format!("{}{lines}", diff.path.display()))
-        }
-        _ => None,
-    });
-    Vec::from_iter(parts).join("\n")
-}
-
-fn text(block: &ContentBlock) -> Option<&str> {
-    match block {
-        ContentBlock::Text(block) => Some(&block.text),
-        ContentBlock::ResourceLink(link) => Some(&link.uri),
-        _ => None,
-    }
-}
-
-fn aside(plan: Plan) -> Aside {
-    let entries = plan.entries.into_iter().take(MAX_LISTED).map(|entry| PlanEntry {
-        content: cut(entry.content, MAX_LINE_BYTES),
-        status: match entry.status {
-            PlanEntryStatus::InProgress => WorkStatus::InProgress,
-            PlanEntryStatus::Completed => WorkStatus::Completed,
-            _ => WorkStatus::Pending,
-        },
-    });
-    Aside::Plan { entries: entries.collect() }
 }
 
 #[cfg(test)]

@@ -80,3 +80,19 @@ fn tokens(usage: &Usage) -> Tokens {
         provider_cost_usd: 0.0,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_absurd_cost_does_not_lose_the_saved_totals() {
+        let dir = tempfile::tempdir().unwrap();
+        let mut meter = Meter::open(dir.path().into(), "session");
+        meter.on_turn(Some(Usage::new(7, 5, 2)), false);
+        for amount in [f64::MAX, f64::MAX / 2.0] {
+            meter.on_cost(&Cost::new(amount, "USD"));
+        }
+        assert_eq!(Meter::open(dir.path().into(), "session").totals.tokens.input_tokens, 5);
+    }
+}

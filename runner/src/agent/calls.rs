@@ -1,4 +1,4 @@
-//! A turn's tool calls, from the agent's wish to the controller's result.
+//! A turn's tool calls, from the agent's request to the controller's result.
 //!
 //! An agent that gives up on a call cannot know whether it took effect, and tends to make it again.
 //! So until such a call is settled, further calls of that tool wait, and so does the turn's result.
@@ -6,12 +6,11 @@
 
 use std::collections::VecDeque;
 
-use holdover_protocol::Identity;
-use holdover_protocol::Limits;
 use holdover_protocol::canonical::content_digest;
-use holdover_protocol::catalog::{BLOCK_TOOL, FINISH_TOOL, WITHDRAWN};
+use holdover_protocol::catalog::{WITHDRAWN, is_finish_tool};
 use holdover_protocol::command::ToolResult;
 use holdover_protocol::runner::Draft;
+use holdover_protocol::{Identity, JsonText, Limits};
 use serde_json::{Value, json};
 use tokio::sync::oneshot;
 
@@ -26,15 +25,15 @@ pub struct Calls {
     tools: Vec<String>,
     limits: Limits,
     open: Vec<Open>,
-    /// The controller has not been told of these.
-    held: Vec<Wish>,
+    /// These wait for an abandoned call to be settled. The controller has not been told of them.
+    held: Vec<RequestedCall>,
     /// Outcomes that came when the agent had stopped waiting.
-    unclaimed: VecDeque<(Likeness, ToolReply)>,
+    unclaimed: VecDeque<(CallKey, ToolReply)>,
     /// That of the first finish or block call that was accepted.
     pub disposition: Option<&'static str>,
 }
 
-pub struct Wish {
+pub struct RequestedCall {
     pub name: String,
     pub input: Value,
     pub reply: oneshot::Sender<ToolReply>,
@@ -42,14 +41,14 @@ pub struct Wish {
 
 /// What a call shares with its repeats.
 #[derive(PartialEq)]
-struct Likeness {
+struct CallKey {
     name: String,
     digest: String,
 }
 
 struct Open {
     id: String,
-    likeness: Likeness,
+    key: CallKey,
     /// What the turn reports, if this is a finish or block call and it is accepted.
     disposition: Option<&'static str>,
     reply: oneshot::Sender<ToolReply>,
@@ -62,14 +61,14 @@ impl Calls {
         Self { run, tools, limits, open, held, unclaimed, disposition: None }
     }
 
-    pub fn make(&mut self, wish: Wish) -> Vec<Draft> {
+    pub fn make(&mut self, requested: RequestedCall) -> Vec<Draft> {
         let mut events = self.notice_abandoned();
-        events.extend(self.pass_on(wish));
+        events.extend(self.pass_on(requested));
         events
     }
 
     pub fn notice_abandoned(&mut self) -> Vec<Draft> {
-        self.held.retain(|wish| !wish.reply.is_closed());
+        self.held.retain(|requested| !requested.reply.is_closed());
         self.abandon(|call| call.reply.is_closed())
     }
 
@@ -89,27 +88,29 @@ impl Calls {
     }
 
     pub(super) fn deliver(&mut self, result: ToolResult) -> Result<Vec<Draft>, Failure> {
-        let is_it = |it: &Open| it.id == result.call_id && it.likeness.name == result.operation_id;
+        let is_it = |it: &Open| it.id == result.call_id && it.key.name == result.operation_id;
         let call = self.open.remove(self.open.iter().position(is_it).ok_or(Failure::UnknownCall)?);
         if !result.is_error {
             self.disposition = self.disposition.or(call.disposition);
         }
         let mut events = vec![events::tool_result(&self.run, &result)];
         let withdrawn = result.is_error && result.result["code"] == WITHDRAWN;
+        // What was only read may have changed by the time that the agent asks again.
+        let answers_repeat = !withdrawn && !result.read_only;
         let sent = call.reply.send(ToolReply { result: result.result, is_error: result.is_error });
-        if let (Err(missed), false) = (sent, withdrawn) {
+        if answers_repeat && let Err(missed) = sent {
             self.unclaimed.truncate(MAX_UNCLAIMED - 1);
-            self.unclaimed.push_front((call.likeness, missed));
+            self.unclaimed.push_front((call.key, missed));
         }
         let held = std::mem::take(&mut self.held).into_iter();
-        events.extend(held.filter_map(|wish| self.pass_on(wish)));
+        events.extend(held.filter_map(|requested| self.pass_on(requested)));
         Ok(events)
     }
 
     /// A controller settles a finish or block call as it reads it, so there is none to withdraw.
     fn abandon(&mut self, gave_up: impl Fn(&Open) -> bool) -> Vec<Draft> {
         let calls =
-            self.open.iter_mut().filter(|it| !it.abandoned && !is_result(&it.likeness.name));
+            self.open.iter_mut().filter(|it| !it.abandoned && !is_finish_tool(&it.key.name));
         let abandon = |call: &mut Open| {
             call.abandoned = true;
             events::abandoned(&call.id)
@@ -117,46 +118,48 @@ impl Calls {
         calls.filter(|call| gave_up(call)).map(abandon).collect()
     }
 
-    fn pass_on(&mut self, wish: Wish) -> Option<Draft> {
+    fn pass_on(&mut self, requested: RequestedCall) -> Option<Draft> {
         // The agent gave up while the call was held, or was waiting for room in the outbox.
-        if wish.reply.is_closed() {
+        if requested.reply.is_closed() {
             return None;
         }
-        if let Some(refusal) = self.refusal(&wish) {
-            let _ = wish.reply.send(refusal);
+        if let Some(refusal) = self.refusal(&requested) {
+            let _ = requested.reply.send(refusal);
             return None;
         }
-        let precedes =
-            |it: &Open| it.abandoned && (it.likeness.name == wish.name || is_result(&wish.name));
+        let precedes = |it: &Open| {
+            it.abandoned && (it.key.name == requested.name || is_finish_tool(&requested.name))
+        };
         if self.open.iter().any(precedes) {
-            self.held.push(wish);
+            self.held.push(requested);
             return None;
         }
-        let Wish { name, input, reply } = wish;
-        let likeness = Likeness { name, digest: content_digest(&input) };
-        let missed = self.unclaimed.iter().position(|(earlier, _)| *earlier == likeness);
+        let RequestedCall { name, input, reply } = requested;
+        let key = CallKey { name, digest: content_digest(&input) };
+        let missed = self.unclaimed.iter().position(|(earlier, _)| *earlier == key);
         if let Some((_, outcome)) = missed.and_then(|index| self.unclaimed.remove(index)) {
             if let Err(outcome) = reply.send(outcome) {
-                self.unclaimed.push_front((likeness, outcome));
+                self.unclaimed.push_front((key, outcome));
             }
             return None;
         }
-        let (id, disposition) = (new_id("call"), disposition(&likeness.name, &input));
-        let event = events::tool_input(&self.run, &id, &likeness.name, input);
-        self.open.push(Open { id, likeness, disposition, reply, abandoned: false });
+        let (id, disposition) = (new_id("call"), disposition(&key.name, &input));
+        let event = events::tool_input(&self.run, &id, &key.name, input);
+        self.open.push(Open { id, key, disposition, reply, abandoned: false });
         Some(event)
     }
 
-    fn refusal(&self, Wish { name, input, .. }: &Wish) -> Option<ToolReply> {
-        let limit = self.limits.content_bytes;
+    fn refusal(&self, RequestedCall { name, input, .. }: &RequestedCall) -> Option<ToolReply> {
+        let (input, limit) = (JsonText::of(input), self.limits.content_bytes);
         let (code, message) = if !self.tools.contains(name) {
             ("unknown_tool", "This run has no tool of that name.".into())
-        } else if !events::is_shallow(input) || input.to_string().len() > limit {
+        } else if !input.is_storable() || input.text().len() > limit {
             let limit = limit / 1024;
             (
                 "input_too_large",
                 format!(
-                    "The input is over {limit} KiB, or too deeply nested. The call was not made."
+                    "The input is over {limit} KiB, or too deeply nested, or has a reserved key. \
+                     The call was not made."
                 ),
             )
         } else if self.open.len() + self.held.len() >= MAX_WAITING {
@@ -168,14 +171,10 @@ impl Calls {
     }
 }
 
-fn is_result(tool: &str) -> bool {
-    [FINISH_TOOL, BLOCK_TOOL].contains(&tool)
-}
-
 fn disposition(tool: &str, input: &Value) -> Option<&'static str> {
     let known = ["done", "needs_review", "yielded", "blocked"];
     let reported = known.into_iter().find(|name| input["reportedWorkDisposition"] == *name);
-    reported.filter(|_| is_result(tool))
+    reported.filter(|_| is_finish_tool(tool))
 }
 
 #[cfg(test)]
@@ -184,20 +183,12 @@ mod tests {
 
     #[test]
     fn a_call_that_was_given_up_before_it_was_read_is_not_passed_on() {
-        let id = || "id".to_owned();
-        let run = Identity {
-            runner_instance_id: id(),
-            environment_lease_id: id(),
-            run_id: id(),
-            normalized_session_id: id(),
-            turn_id: id(),
-            item_id: id(),
-        };
+        let run = crate::tests::identity();
         let mut calls = Calls::new(run, vec!["charge".into()], Limits::BUILT_IN);
-        let wish = |reply| Wish { name: "charge".into(), input: json!({}), reply };
+        let requested = |reply| RequestedCall { name: "charge".into(), input: json!({}), reply };
         let (given_up, _) = oneshot::channel();
-        assert!(calls.make(wish(given_up)).is_empty());
+        assert!(calls.make(requested(given_up)).is_empty());
         let (awaited, _waiting) = oneshot::channel();
-        assert_eq!(calls.make(wish(awaited)).len(), 1);
+        assert_eq!(calls.make(requested(awaited)).len(), 1);
     }
 }

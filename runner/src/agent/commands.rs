@@ -13,6 +13,7 @@ use tokio::sync::mpsc;
 
 use super::turn::Turn;
 use super::{Agent, Failure, Live, Setup, new_id};
+use crate::log::cut;
 use crate::preparation;
 use crate::provider::{Kind, Launch, ProviderError};
 
@@ -20,6 +21,9 @@ use crate::provider::{Kind, Launch, ProviderError};
 const MAX_UNREAD_REPORTS: usize = 256;
 
 const KEPT_TOOL_RESULTS: usize = 128;
+
+/// A failure can quote the agent, and a result that did not fit a frame would end the Runner.
+const MAX_FAILURE_BYTES: usize = 64 * 1024;
 
 type Done = Result<Value, Failure>;
 
@@ -32,11 +36,12 @@ impl Agent {
             Err(Failure::Provider(ProviderError::Refused(message)))
                 if command.kind == CommandType::SessionOpen =>
             {
+                let message = cut(message, MAX_FAILURE_BYTES);
                 Outcome::Completed(
                     json!({ "status": "rejected", "code": CommandResult::REFUSED, "message": message }),
                 )
             }
-            Err(failure) => Outcome::Failed(failure.to_string()),
+            Err(failure) => Outcome::Failed(cut(failure.to_string(), MAX_FAILURE_BYTES)),
         }
     }
 
@@ -80,7 +85,7 @@ impl Agent {
         };
         let kind = Kind::of(&provider)?;
         if old.is_none() {
-            preparation::prepare(&provider, &self.premises, &run.run_id).await?;
+            preparation::prepare(&provider, &self.context, &run.run_id).await?;
         }
         let setup = Setup {
             provider,
@@ -125,7 +130,7 @@ impl Agent {
                 descriptor: setup.provider.clone(),
                 tools: setup.tools.clone(),
                 contract: setup.contract.clone(),
-                premises: self.premises.clone(),
+                context: self.context.clone(),
                 reports: sender,
             };
             let provider = (self.launcher)(launch).await?;
@@ -271,5 +276,5 @@ fn same_provider(ours: &ProviderDescriptor, given: &ProviderDescriptor) -> bool 
 }
 
 fn payload<T: DeserializeOwned>(command: &Command) -> Result<T, Failure> {
-    T::deserialize(&command.payload).map_err(|_| Failure::Payload)
+    command.payload.parse().ok_or(Failure::Payload)
 }

@@ -12,22 +12,7 @@ use serde_json::{Value, json};
 /// The most text in one event. JSON's escapes can make it six times as long, and it still fits.
 const PIECE_BYTES: usize = 64 * 1024;
 
-/// Well within what a controller's JSON parser takes, with the envelope around it.
-const MAX_DEPTH: usize = 100;
-
-/// Whether an event may carry this.
-pub fn is_shallow(value: &Value) -> bool {
-    fn is_within(value: &Value, depth: usize) -> bool {
-        let within = |inner| depth > 0 && is_within(inner, depth - 1);
-        match value {
-            Value::Array(items) => items.iter().all(within),
-            Value::Object(members) => members.values().all(within),
-            _ => true,
-        }
-    }
-    is_within(value, MAX_DEPTH)
-}
-
+/// `text` in pieces that each fit an event.
 pub fn pieces(mut text: &str) -> impl Iterator<Item = &str> {
     std::iter::from_fn(move || {
         let piece;

@@ -17,10 +17,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tokio::sync::mpsc::{self, error::TryRecvError};
 
-pub use self::events::is_shallow;
 use self::turn::Turn;
 use crate::Error;
-use crate::provider::{Launcher, Premises, Provider, ProviderError, Report};
+use crate::provider::{Launcher, Provider, ProviderError, Report, RunnerContext};
 
 /// What a relaunched Runner needs to know of its agent.
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -44,6 +43,7 @@ impl Setup {
     }
 }
 
+/// A provider that is running.
 struct Live {
     provider: Box<dyn Provider>,
     reports: mpsc::Receiver<Report>,
@@ -75,7 +75,7 @@ enum Failure {
 }
 
 pub struct Agent {
-    premises: Premises,
+    context: RunnerContext,
     limits: Limits,
     launcher: Launcher,
     setup: Option<Setup>,
@@ -85,6 +85,7 @@ pub struct Agent {
     delivered: VecDeque<(String, String)>,
     /// Control events, which do not wait for room in the outbox.
     events: Vec<Draft>,
+    /// What [`Saved`] holds has changed since it was last stored.
     unsaved: bool,
 }
 
@@ -92,13 +93,13 @@ impl Agent {
     /// The provider ended with the last process, so a turn that was under way has failed.
     pub fn restore(
         durable: &Durable,
-        premises: Premises,
+        context: RunnerContext,
         launcher: Launcher,
     ) -> Result<Self, Error> {
         let saved = durable.agent().map(|json| serde_json::from_str(json.get())).transpose();
         let saved: Saved = saved.map_err(|_| Error::AgentState)?.unwrap_or_default();
         let mut agent = Self {
-            premises,
+            context,
             limits: Limits::PAPERCLIP,
             launcher,
             setup: saved.setup,
@@ -143,7 +144,7 @@ impl Agent {
             runner.emit(draft, now);
         }
         while runner.has_room()
-            && let Some(draft) = self.turn.as_mut().and_then(Turn::next_text)
+            && let Some(draft) = self.turn.as_mut().and_then(Turn::next_from_backlog)
         {
             runner.emit(draft, now);
         }

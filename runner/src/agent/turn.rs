@@ -1,23 +1,25 @@
 //! One turn: its open message, and the calls and questions that wait for the controller.
 
+use std::collections::hash_map::Entry;
 use std::collections::{HashMap, VecDeque};
 
-use holdover_protocol::Identity;
-use holdover_protocol::Limits;
 use holdover_protocol::acp::Aside;
 use holdover_protocol::command::{Resolution, ToolResult};
 use holdover_protocol::event::TurnEnd;
 use holdover_protocol::question::{Answer, Permission, Question, Response};
 use holdover_protocol::runner::Draft;
+use holdover_protocol::{Identity, JsonText, Limits};
 use serde_json::json;
 use tokio::sync::oneshot;
 
-use super::calls::{Calls, Wish};
+use super::calls::{Calls, RequestedCall};
 use super::{Failure, Setup, events, new_id};
 use crate::provider::Report;
 
 /// The most sets of questions that may wait at once.
 const MAX_WAITING: usize = 64;
+/// How many of those that the agent has given up on are remembered.
+const MAX_ABANDONED: usize = 256;
 
 pub struct Turn {
     pub id: String,
@@ -28,8 +30,9 @@ pub struct Turn {
     /// Events that wait for room in the outbox. They come of one report at most.
     backlog: VecDeque<Draft>,
     calls: Calls,
-    /// `None` once the agent has given up, since an answer may be on its way by then.
-    requests: HashMap<String, Option<Request>>,
+    requests: HashMap<String, Request>,
+    /// The ids of the latest requests that the agent gave up on. An answer may be on its way.
+    abandoned: VecDeque<String>,
     interrupted: bool,
     end: Option<TurnEnd>,
 }
@@ -56,12 +59,13 @@ impl Turn {
             backlog: VecDeque::new(),
             calls: Calls::new(run, setup.tool_names(), limits),
             requests: HashMap::new(),
+            abandoned: VecDeque::new(),
             interrupted: false,
             end: None,
         }
     }
 
-    /// Returns control events. The others wait for [`Self::next_text`].
+    /// Returns control events. The others wait for [`Self::next_from_backlog`].
     pub fn on_report(&mut self, report: Report) -> Vec<Draft> {
         match report {
             _ if self.end.is_some() => {}
@@ -72,7 +76,7 @@ impl Turn {
             // A turn that has been told to stop starts nothing new.
             _ if self.interrupted => {}
             Report::ToolCall { name, input, reply } => {
-                return self.calls.make(Wish { name, input, reply });
+                return self.calls.make(RequestedCall { name, input, reply });
             }
             Report::Questions { questions, reply } => {
                 return self.ask(Request { questions, reply }, None);
@@ -90,7 +94,7 @@ impl Turn {
         Vec::new()
     }
 
-    pub fn next_text(&mut self) -> Option<Draft> {
+    pub fn next_from_backlog(&mut self) -> Option<Draft> {
         self.backlog.pop_front()
     }
 
@@ -114,6 +118,7 @@ impl Turn {
         self.interrupted = true;
         self.calls.clear();
         self.requests.clear();
+        self.abandoned.clear();
     }
 
     pub(super) fn deliver(&mut self, result: ToolResult) -> Result<Vec<Draft>, Failure> {
@@ -122,14 +127,16 @@ impl Turn {
 
     pub(super) fn resolve(&mut self, resolution: Resolution) -> Result<Draft, Failure> {
         let Resolution { request_id, response } = resolution;
-        let request = self.requests.remove(&request_id).ok_or(Failure::UnknownRequest)?;
         let answered = |it: &Question| response.answers.get(&it.id).is_some_and(|a| answers(a, it));
-        if !request.iter().flat_map(|request| &request.questions).all(answered) {
-            self.requests.insert(request_id, request);
-            return Err(Failure::BadAnswer);
-        }
-        if let Some(request) = request {
-            let _ = request.reply.send(response);
+        match self.requests.entry(request_id.clone()) {
+            Entry::Occupied(request) if request.get().questions.iter().all(answered) => {
+                let _ = request.remove().reply.send(response);
+            }
+            Entry::Occupied(_) => return Err(Failure::BadAnswer),
+            Entry::Vacant(_) => {
+                let index = self.abandoned.iter().position(|id| *id == request_id);
+                self.abandoned.remove(index.ok_or(Failure::UnknownRequest)?);
+            }
         }
         let payload =
             json!({ "provider": self.provider, "requestId": request_id, "status": "delivered" });
@@ -166,13 +173,10 @@ impl Turn {
     /// Nobody is asked to allow what they could see only a part of.
     fn ask(&mut self, request: Request, permission: Option<Permission>) -> Vec<Draft> {
         let id = new_id("runtime-request");
-        let shallow = permission.iter().all(|it| events::is_shallow(&it.details));
+        let storable = permission.iter().all(|it| JsonText::of(&it.details).is_storable());
         let event = events::questions(&self.provider, &id, &request.questions, permission);
-        if shallow
-            && event.fits(self.limits)
-            && self.requests.values().flatten().count() < MAX_WAITING
-        {
-            self.requests.insert(id, Some(request));
+        if storable && event.fits(self.limits) && self.requests.len() < MAX_WAITING {
+            self.requests.insert(id, request);
             return vec![event];
         }
         let message =
@@ -182,14 +186,40 @@ impl Turn {
     }
 
     fn abandon(&mut self, gave_up: impl Fn(&Request) -> bool) -> Vec<Draft> {
-        let abandon = |(id, request): (&String, &mut Option<Request>)| {
-            request.take_if(|request| gave_up(request)).map(|_| events::abandoned(id))
-        };
-        self.requests.iter_mut().filter_map(abandon).collect()
+        let mut events = Vec::new();
+        for (id, _) in self.requests.extract_if(|_, request| gave_up(request)) {
+            events.push(events::abandoned(&id));
+            self.abandoned.truncate(MAX_ABANDONED - 1);
+            self.abandoned.push_front(id);
+        }
+        events
     }
 }
 
 fn answers(answer: &Answer, question: &Question) -> bool {
     let offered = |id: &String| question.options.iter().any(|option| option.id == *id);
     *answer != Answer::default() && answer.selected_option_ids.iter().all(offered)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_latest_abandoned_requests_are_remembered() {
+        let setup = Setup { provider: Default::default(), tools: None, contract: None };
+        let mut turn = Turn::new("turn".into(), &setup, crate::tests::identity(), Limits::BUILT_IN);
+        let mut ids = Vec::new();
+        for _ in 0..=MAX_ABANDONED {
+            let (reply, _) = oneshot::channel();
+            turn.on_report(Report::Questions { questions: Vec::new(), reply });
+            ids.extend(turn.requests.keys().cloned());
+            assert_eq!(turn.on_report(Report::Abandoned).len(), 1);
+        }
+        let mut answer = |id: &str| {
+            turn.resolve(Resolution { request_id: id.into(), response: Permission::response(true) })
+        };
+        assert!(matches!(answer(&ids[0]), Err(Failure::UnknownRequest)));
+        assert!(answer(&ids[1]).is_ok());
+    }
 }

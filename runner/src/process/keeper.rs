@@ -20,7 +20,7 @@ use super::family::descendants;
 /// Less than the second that a server leaves between SIGTERM and SIGKILL.
 const TERM_PATIENCE: Duration = Duration::from_millis(500);
 pub(super) const KILL_PATIENCE: Duration = Duration::from_secs(5);
-const POLL: Duration = Duration::from_millis(10);
+pub(super) const POLL: Duration = Duration::from_millis(10);
 
 /// Exit statuses as a shell gives them.
 pub(super) const CANNOT_RUN: i32 = 127;
@@ -36,6 +36,8 @@ pub async fn keep(runner: &OsStr, command: &[OsString]) -> i32 {
 
 async fn watch(runner: &OsStr, command: &[OsString]) -> io::Result<i32> {
     let mut terminate = signal(SignalKind::terminate())?;
+    // The kernel sends this, with SIGCONT, to a keeper that is stopped when its Runner dies.
+    let mut hangup = signal(SignalKind::hangup())?;
     let mut child_exited = signal(SignalKind::child())?;
     prctl::set_name(c"holdover-keeper")?;
     prctl::set_child_subreaper(true)?;
@@ -48,6 +50,7 @@ async fn watch(runner: &OsStr, command: &[OsString]) -> io::Result<i32> {
     while children.status.is_none() {
         tokio::select! {
             _ = terminate.recv() => break,
+            _ = hangup.recv() => break,
             _ = child_exited.recv() => { children.reap(); }
         }
     }
@@ -56,6 +59,7 @@ async fn watch(runner: &OsStr, command: &[OsString]) -> io::Result<i32> {
 }
 
 struct Children {
+    /// The command itself.
     first: Pid,
     /// The first's, once it has exited.
     status: Option<i32>,

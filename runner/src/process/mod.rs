@@ -11,33 +11,42 @@ use std::{fmt, io};
 
 use futures::FutureExt;
 use futures::future::{BoxFuture, Shared};
-use nix::sys::signal::{Signal, kill, killpg};
+use nix::sys::prctl;
+use nix::sys::signal::{Signal, kill};
+use nix::sys::wait::{WaitPidFlag, waitpid};
 use nix::unistd::Pid;
 use tokio::net::unix::pipe;
 use tokio::process::{Child, ChildStdin, ChildStdout, Command};
-use tokio::time::timeout;
+use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-use self::keeper::{BY_SIGNAL, CANNOT_RUN, KILL_PATIENCE};
+use self::family::Birth;
+use self::keeper::{BY_SIGNAL, CANNOT_RUN, KILL_PATIENCE, POLL};
 use crate::invocation::{self, KEEPER};
 use crate::log::Log;
 use crate::provider::{Environment, ProviderError};
 
 /// For the last of a command's diagnostics, should something else hold their pipe open.
-const LAST_WORDS_PATIENCE: Duration = Duration::from_secs(1);
+const LAST_DIAGNOSTICS_PATIENCE: Duration = Duration::from_secs(1);
+
+/// How long an agent has to save its session and exit, once its input is closed.
+const EXIT_PATIENCE: Duration = Duration::from_secs(1);
+
+/// Makes a command's standard input and output, given the pipe for its diagnostics.
+type Streams = fn(&io::PipeWriter) -> io::Result<[Stdio; 2]>;
 
 pub struct Program<'a> {
     pub command: &'a [String],
     pub workspace: &'a Path,
-    /// All that it gets.
+    /// It inherits no other variable.
     pub environment: &'a Environment,
     pub log: &'a Log,
 }
 
 /// A running command, and all that it has started.
 #[derive(Clone)]
-pub struct Kept {
+pub struct ProcessTree {
     keeper: Pid,
     unwanted: CancellationToken,
     exit: Shared<BoxFuture<'static, Exit>>,
@@ -47,30 +56,32 @@ pub struct Kept {
 pub struct Exit {
     status: Option<i32>,
     /// Redacted.
-    last_words: String,
+    last_diagnostics: String,
 }
 
 impl Program<'_> {
     /// Starts it with no input. Its output is diagnostics too.
-    pub fn run(self) -> Result<Kept, ProviderError> {
-        self.spawn(false).map(|(kept, _)| kept)
+    pub fn spawn(self) -> Result<ProcessTree, ProviderError> {
+        let (tree, ..) =
+            self.start(|diagnostics| Ok([Stdio::null(), diagnostics.try_clone()?.into()]))?;
+        Ok(tree)
     }
 
-    pub fn converse(self) -> Result<(Kept, ChildStdin, ChildStdout), ProviderError> {
-        let (kept, pipes) = self.spawn(true)?;
+    pub fn spawn_piped(self) -> Result<(ProcessTree, ChildStdin, ChildStdout), ProviderError> {
+        let (tree, pipes) = self.start(|_| Ok([Stdio::piped(), Stdio::piped()]))?;
         let (input, output) = pipes.expect("they were asked for");
-        Ok((kept, input, output))
+        Ok((tree, input, output))
     }
 
-    fn spawn(
+    fn start(
         self,
-        piped: bool,
-    ) -> Result<(Kept, Option<(ChildStdin, ChildStdout)>), ProviderError> {
+        streams: Streams,
+    ) -> Result<(ProcessTree, Option<(ChildStdin, ChildStdout)>), ProviderError> {
         std::fs::create_dir_all(self.workspace).map_err(|error| {
             ProviderError::Refused(format!("cannot create {}: {error}", self.workspace.display()))
         })?;
         let (mut child, diagnostics) = self
-            .start_keeper(piped)
+            .start_keeper(streams)
             .map_err(|error| ProviderError::Failed(format!("cannot start a process: {error}")))?;
         let keeper = Pid::from_raw(child.id().expect("it has not been waited for").cast_signed());
         let pipes = child.stdin.take().zip(child.stdout.take());
@@ -78,22 +89,21 @@ impl Program<'_> {
         let copying = AbortOnDropHandle::new(tokio::spawn(self.log.clone().copy(diagnostics)));
         let exit = tokio::spawn(wait(child, keeper, unwanted.clone(), copying));
         let exit = exit.map(Result::unwrap_or_default).boxed().shared();
-        Ok((Kept { keeper, unwanted, exit }, pipes))
+        Ok((ProcessTree { keeper, unwanted, exit }, pipes))
     }
 
-    fn start_keeper(&self, piped: bool) -> io::Result<(Child, pipe::Receiver)> {
+    fn start_keeper(&self, streams: Streams) -> io::Result<(Child, pipe::Receiver)> {
+        // Should the keeper be killed, its children pass to the Runner.
+        prctl::set_child_subreaper(true)?;
         let (program, args) = invocation::helper(KEEPER, &std::process::id().to_string());
         let (diagnostics, stderr) = io::pipe()?;
+        let [stdin, stdout] = streams(&stderr)?;
         let mut command = Command::new(program);
         command.args(args).args(self.command).current_dir(self.workspace);
         // A group of its own, but the Runner's session, by which a server ends them all.
         command.env_clear().envs(self.environment).process_group(0);
-        match piped {
-            true => command.stdin(Stdio::piped()).stdout(Stdio::piped()),
-            false => command.stdin(Stdio::null()).stdout(stderr.try_clone()?),
-        };
         let diagnostics = pipe::Receiver::from_owned_fd(diagnostics.into())?;
-        Ok((command.stderr(stderr).spawn()?, diagnostics))
+        Ok((command.stdin(stdin).stdout(stdout).stderr(stderr).spawn()?, diagnostics))
     }
 }
 
@@ -103,21 +113,54 @@ async fn wait(
     unwanted: CancellationToken,
     copying: AbortOnDropHandle<String>,
 ) -> Exit {
+    let birth = Birth::of(keeper);
     if unwanted.run_until_cancelled(child.wait()).await.is_none() {
-        let _ = kill(keeper, Signal::SIGTERM);
-        let _ = timeout(KILL_PATIENCE + LAST_WORDS_PATIENCE, child.wait()).await;
+        end_keeper(&mut child, keeper).await;
     }
-    // This finds something only if the keeper itself was killed or is stuck.
-    let _ = killpg(keeper, Signal::SIGKILL);
     let status = child.wait().await.ok();
-    let last_words = timeout(LAST_WORDS_PATIENCE, copying).await.ok().and_then(Result::ok);
+    if let Some(birth) = birth.filter(|_| status.is_none_or(|it| it.signal().is_some())) {
+        kill_orphans(birth).await;
+    }
+    let last_diagnostics =
+        timeout(LAST_DIAGNOSTICS_PATIENCE, copying).await.ok().and_then(Result::ok);
     Exit {
         status: status.and_then(|it| it.code().or(it.signal().map(|signal| BY_SIGNAL + signal))),
-        last_words: last_words.unwrap_or_default(),
+        last_diagnostics: last_diagnostics.unwrap_or_default(),
     }
 }
 
-impl Kept {
+/// SIGCONT comes first, since a keeper that is stopped would notice nothing.
+async fn end_keeper(child: &mut Child, keeper: Pid) {
+    for (signal, patience) in [
+        (Signal::SIGCONT, EXIT_PATIENCE),
+        (Signal::SIGTERM, KILL_PATIENCE + EXIT_PATIENCE),
+        (Signal::SIGKILL, Duration::ZERO),
+    ] {
+        let _ = kill(keeper, signal);
+        if timeout(patience, child.wait()).await.is_ok() {
+            return;
+        }
+    }
+}
+
+/// Kills what a dead keeper has left to the Runner. Their own children follow in the next round.
+/// A Runner has one keeper at a time, and any child that is older came with the process.
+async fn kill_orphans(keeper: Birth) {
+    let began = Instant::now();
+    while began.elapsed() < KILL_PATIENCE {
+        let orphans = family::children_born_after(keeper);
+        if orphans.is_empty() {
+            return;
+        }
+        for orphan in orphans {
+            let _ = kill(orphan, Signal::SIGKILL);
+            let _ = waitpid(orphan, Some(WaitPidFlag::WNOHANG));
+        }
+        sleep(POLL).await;
+    }
+}
+
+impl ProcessTree {
     /// The command's own process, while it runs.
     pub fn pid(&self) -> Option<u32> {
         family::descendants(self.keeper).first().map(|pid| pid.as_raw().cast_unsigned())
@@ -132,11 +175,9 @@ impl Kept {
         self.exit.clone().await
     }
 
-    /// Gives it `patience` to exit by itself.
-    pub async fn end(&self, patience: Duration) -> Exit {
-        if timeout(patience, self.exited()).await.is_err() {
-            self.unwanted.cancel();
-        }
+    /// Gives it [`EXIT_PATIENCE`] to exit by itself, and then ends it.
+    pub async fn end(&self) -> Exit {
+        self.unwanted.cancel();
         self.exited().await
     }
 }
@@ -160,9 +201,9 @@ impl fmt::Display for Exit {
             (None, Some(status)) => write!(f, "exited with status {status}")?,
             (None, None) => f.write_str("exited")?,
         }
-        match self.last_words.trim() {
+        match self.last_diagnostics.trim() {
             "" => Ok(()),
-            last_words => write!(f, ". Its last diagnostics:\n{last_words}"),
+            last_diagnostics => write!(f, ". Its last diagnostics:\n{last_diagnostics}"),
         }
     }
 }

@@ -2,7 +2,8 @@
 //! `docs/scripted-agent.md` describes the language.
 
 mod play;
-mod script;
+mod scan;
+pub mod script;
 mod session;
 
 use std::path::PathBuf;
@@ -37,7 +38,7 @@ struct Controls {
 impl Scripted {
     pub fn open(launch: Launch) -> Result<Self, ProviderError> {
         let home = launch
-            .premises
+            .context
             .environment
             .get(std::ffi::OsStr::new("HOME"))
             .filter(|it| !it.is_empty());

@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use holdover_protocol::event::Tokens;
-use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
+
+use super::scan::{arguments, is_at_end, is_break, json_argument, line, text, word};
 
 const MAX_DELTAS: u64 = 1_000_000;
 const MAX_MILLISECONDS: u64 = 24 * 60 * 60 * 1000;
@@ -14,8 +15,6 @@ const MAX_NAME_BYTES: usize = 255;
 
 /// How much of a bad step its error quotes.
 const QUOTED_BYTES: usize = 200;
-
-const SEPARATORS: [char; 2] = [';', '\n'];
 
 #[derive(Debug, PartialEq)]
 pub enum Step {
@@ -174,55 +173,6 @@ fn words(text: &str) -> Vec<String> {
         rest = next;
     }
     words
-}
-
-/// A JSON string, or else the rest of the step as it stands.
-fn text(rest: &mut &str) -> Option<String> {
-    if is_at_end(rest) {
-        return None;
-    }
-    json_argument(rest).or_else(|| Some(line(rest).to_owned()))
-}
-
-/// Takes a JSON document if it is all that is left of the step. It may hold separators.
-fn json_argument<T: DeserializeOwned>(rest: &mut &str) -> Option<T> {
-    // A bare number or word has no closing mark, so the parser must not see the separator.
-    let is_enclosed = rest.trim_start().starts_with(['{', '[', '"']);
-    let source = if is_enclosed { *rest } else { rest.split(SEPARATORS).next()? };
-    let mut documents = serde_json::Deserializer::from_str(source).into_iter();
-    let value = documents.next()?.ok()?;
-    *rest = Some(&rest[documents.byte_offset()..]).filter(|after| is_at_end(after))?;
-    Some(value)
-}
-
-fn word<'a>(rest: &mut &'a str) -> &'a str {
-    let start = rest.trim_start_matches(is_blank);
-    let word;
-    (word, *rest) = start.split_at(start.find(is_break).unwrap_or(start.len()));
-    word
-}
-
-/// Takes the rest of the step.
-fn line<'a>(rest: &mut &'a str) -> &'a str {
-    let line;
-    (line, *rest) = rest.split_at(rest.find(SEPARATORS).unwrap_or(rest.len()));
-    line.trim()
-}
-
-fn arguments<'a>(rest: &mut &'a str) -> Vec<&'a str> {
-    line(rest).split_whitespace().collect()
-}
-
-fn is_at_end(rest: &str) -> bool {
-    rest.trim_start_matches(is_blank).chars().next().is_none_or(is_break)
-}
-
-fn is_break(c: char) -> bool {
-    c.is_whitespace() || c == ';'
-}
-
-fn is_blank(c: char) -> bool {
-    c.is_whitespace() && c != '\n'
 }
 
 fn number(text: &str, max: u64) -> Option<u64> {

@@ -4,7 +4,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use holdover_protocol::event::Tokens;
-use holdover_protocol::runner::is_valid_id;
+use holdover_protocol::is_valid_id;
 use serde::{Deserialize, Serialize};
 
 use crate::files;

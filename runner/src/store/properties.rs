@@ -35,14 +35,14 @@ impl Written {
         // In memory, as a sync would only take time.
         let dir = TempDir::new_in("/dev/shm").unwrap();
         let (mut store, mut state) = open(dir.path()).unwrap();
-        let (mut history, mut last) = (vec![(store.length as usize, encode(&state))], 0u64);
+        let (mut history, mut last) = (vec![(store.journal.length as usize, encode(&state))], 0u64);
         for (texts, unacknowledged) in writes {
             let mut records =
                 Vec::from_iter(texts.iter().zip(last + 1..).map(|(it, n)| event(n, it)));
             last += texts.len() as u64;
             records.push(Record::Acked(last.saturating_sub(*unacknowledged)));
             commit(&mut store, &mut state, &records);
-            history.push((store.length as usize, encode(&state)));
+            history.push((store.journal.length as usize, encode(&state)));
         }
         Self { store, state, history, next: vec![event(last + 1, "next")], dir }
     }
@@ -92,10 +92,10 @@ proptest! {
     fn a_full_disk_is_an_error_that_loses_no_earlier_write(writes in writes(), in_rewrite: bool) {
         let mut written = Written::new(&writes);
         let (before, draft) = (encode(&written.state), written.path().with_extension("new"));
-        written.store.file = File::options().write(true).open(FULL_DISK).unwrap();
+        written.store.journal.file = File::options().write(true).open(FULL_DISK).unwrap();
         symlink(FULL_DISK, &draft).unwrap();
         if in_rewrite {
-            written.store.length = u64::MAX;
+            written.store.journal.length = u64::MAX;
         }
         written.state.apply(written.next[0].clone());
         prop_assert!(is_full_disk(written.store.commit(&written.next, &written.state)));

@@ -6,11 +6,12 @@ use std::time::{Duration, Instant};
 
 use holdover_protocol::catalog::{BLOCK_TOOL, Catalog, FINISH_TOOL, Operation};
 use holdover_protocol::channel::Channel;
+use holdover_protocol::codec::{Binding, Codec};
 use holdover_protocol::command::{Command, CommandResult, CommandType};
 use holdover_protocol::credential::{Credential, Token, nonce};
 use holdover_protocol::event::{Body, Event, ToolCall};
 use holdover_protocol::handshake::{Challenged, Grant, Hello};
-use holdover_protocol::message::{Ack, Binding, Codec, FromRunner, Pong, ToRunner, Welcome};
+use holdover_protocol::message::{Ack, FromRunner, Pong, ToRunner, Welcome};
 use holdover_protocol::warm::Receipt;
 use holdover_protocol::{CONNECT_PATH, Identity, Limits, VERSION};
 use jiff::Timestamp;

@@ -47,7 +47,7 @@ fn a_resent_command_has_no_second_effect_and_a_changed_one_is_fatal() {
     assert_eq!(link.result(), result);
     assert_eq!(text(&link.turn("history")), r#"["say 1"]"#);
 
-    command.payload["text"] = "say 2".into();
+    command.payload = serde_json::json!({ "text": "say 2" }).into();
     link.send(ToRunner::Command(command));
     runner.assert_fails_with("command 2 was resent with a change");
 }

@@ -140,6 +140,7 @@ fn a_call_that_cannot_be_sent_is_an_error_to_the_agent() {
         ("missing".to_owned(), "unknown_tool"),
         (format!("lookup {long}"), "input_too_large"),
         (format!("lookup {deep}"), "input_too_large"),
+        (r#"lookup {"a":1,"$serde_json::private::RawValue":1}"#.to_owned(), "reserved key"),
     ] {
         let said = text(&link.turn(&format!("tool {call}; echo")));
         assert!(said.starts_with("error: {") && said.contains(code), "{said}");

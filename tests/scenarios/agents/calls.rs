@@ -15,6 +15,7 @@ with_the_fake!(
     only_the_agent_is_served,
     the_repeat_of_a_cancelled_call_gets_its_outcome,
     the_repeat_of_a_call_whose_connection_ended_gets_its_outcome,
+    the_repeat_of_an_abandoned_read_is_made_afresh,
     an_abandoned_call_that_was_not_made_is_withdrawn,
     a_turn_does_not_end_before_its_call_is_settled,
 );
@@ -83,6 +84,22 @@ async fn repeat_a_call(world: World, give_up: &str) {
     assert_eq!(first.said(&run).await, vec![Tools::result(&input).to_string(); 2]);
     // Of three calls, the last is one that the agent made knowing the first's outcome.
     assert_eq!(world.tools.effects_of(&run), [input.clone(), input]);
+}
+
+async fn the_repeat_of_an_abandoned_read_is_made_afresh(world: World) {
+    let server = world.serve().await;
+    world.tools.hold_replies();
+    let script = "begin-tool lookup; gate sent; abandon-tool; begin-tool charge; tool lookup";
+    let run = server.start(script).await;
+    world.tools.called(1).await;
+    world.workspace.touch("sent");
+    // By the time of the charge, the Runner knows that the read was given up.
+    world.tools.called(2).await;
+    world.tools.release();
+
+    server.succeeded(&run).await;
+    let tools = world.tools.calls().into_iter().map(|call| call.body["tool"].clone());
+    assert_eq!(Vec::from_iter(tools), ["lookup", "charge", "lookup"]);
 }
 
 async fn an_abandoned_call_that_was_not_made_is_withdrawn(world: World) {

@@ -113,6 +113,12 @@ const steps = {
   history: () => say(fs.readFileSync(memory(), "utf8")),
   settings: () => say(JSON.stringify({ model, mode, ...session })),
   steered: async () => say(await new Promise((resolve) => (onSteer = resolve))),
+  /** Answers each steer with an error of so many bytes. */
+  "refuse-steers"(bytes) {
+    onSteer = () => {
+      throw new Error("x".repeat(Number(bytes)));
+    };
+  },
   async tool(name, json = "{}") {
     await say((await call(name, JSON.parse(json))).result.content[0].text);
   },
@@ -159,6 +165,7 @@ const client = new Peer(process.stdin, process.stdout, {
     _meta: { steering: { supported: true } },
   }),
   async "session/new"(params) {
+    if (fs.existsSync("long-id")) return { sessionId: "x".repeat(3_000_000) };
     session = { ...params, sessionId: randomUUID() };
     fs.writeFileSync(memory(), "");
     await connectTools();

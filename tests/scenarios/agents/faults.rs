@@ -11,11 +11,21 @@ with_the_fake!(
     a_killed_agent_fails_its_turn_and_the_next_resumes,
     a_runner_killed_at_each_step_of_a_command_never_gives_a_second_turn,
     nothing_outlives_a_turn_a_stop_or_a_killed_runner,
+    nothing_outlives_a_keeper_that_is_killed_or_frozen,
+    an_error_or_an_id_too_long_for_a_frame_leaves_the_runner_unharmed,
     an_agent_is_paused_when_the_outbox_is_full,
 );
 
 async fn only_this_is_left(world: &World, server: &Server) {
     until("only the server to be left", async || world.processes() == [server.process]).await;
+}
+
+/// Starts a run whose agent leaves a daemon, and then waits at `gate`.
+async fn with_a_daemon(world: &World, server: &Server, gate: &str) -> Run {
+    let run = server.start(&format!("daemon; gate {gate}")).await;
+    let is_daemon = |it: &process::Process| it.arguments() == ["sleep", "1000"];
+    until("the agent's daemon", async || world.processes().iter().any(is_daemon)).await;
+    run
 }
 
 async fn a_killed_agent_fails_its_turn_and_the_next_resumes(world: World) {
@@ -93,12 +103,7 @@ async fn a_runner_killed_at_each_step_of_a_command_never_gives_a_second_turn(wor
 async fn nothing_outlives_a_turn_a_stop_or_a_killed_runner(world: World) {
     world.configure("stop_deadline = '1s'");
     let server = world.serve().await;
-    let has_daemon = || world.processes().iter().any(|it| it.arguments() == ["sleep", "1000"]);
-    let begin = async |gate: &str| {
-        let run = server.start(&format!("daemon; gate {gate}")).await;
-        until("the agent's daemon", async || has_daemon()).await;
-        run
-    };
+    let begin = async |gate: &str| with_a_daemon(&world, &server, gate).await;
     let run = begin("end").await;
     world.workspace.touch("end");
     server.succeeded(&run).await;
@@ -114,6 +119,45 @@ async fn nothing_outlives_a_turn_a_stop_or_a_killed_runner(world: World) {
     server.kill().await;
     world.runners()[0].signal(SIGKILL);
     until("nothing to be left", async || world.processes().is_empty()).await;
+}
+
+async fn nothing_outlives_a_keeper_that_is_killed_or_frozen(world: World) {
+    world.configure("stop_deadline = '1s'");
+    let server = world.serve().await;
+    let strike_keeper = async |signal| {
+        let run = with_a_daemon(&world, &server, "never").await;
+        let keeper = world.cast(&server, &run).await.agent.parent().unwrap();
+        keeper.signal(signal);
+        until("the signal", async || signal == SIGKILL || keeper.is_frozen()).await;
+        run
+    };
+    let run = strike_keeper(SIGKILL).await;
+    assert!(failure(&server, &run, "turn_failed").await.contains("SIGKILL"));
+    only_this_is_left(&world, &server).await;
+
+    let run = strike_keeper(Signal::SIGSTOP).await;
+    server.stop(&run, json!({ "force": true })).await;
+    server.reaches(&run, "stopped").await;
+    only_this_is_left(&world, &server).await;
+
+    strike_keeper(Signal::SIGSTOP).await;
+    server.kill().await;
+    world.runners()[0].signal(SIGKILL);
+    until("nothing to be left", async || world.processes().is_empty()).await;
+}
+
+async fn an_error_or_an_id_too_long_for_a_frame_leaves_the_runner_unharmed(world: World) {
+    let server = world.serve().await;
+    let run = server.start("refuse-steers 3000000; touch began; gate end").await;
+    world.workspace.take("began").await;
+    server.post(&format!("/v1/runs/{run}/steer"), json!({ "text": "left" })).await.expect(202);
+    server.follow(&run).when("a notice", |seen| !seen.named("notice").is_empty()).await;
+    world.workspace.touch("end");
+    server.succeeded(&run).await;
+
+    world.workspace.touch("long-id");
+    let message = failure(&server, &server.start("text hello").await, "start_failed").await;
+    assert!(message.contains("its session's id is over"), "{message}");
 }
 
 async fn an_agent_is_paused_when_the_outbox_is_full(world: World) {

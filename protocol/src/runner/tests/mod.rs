@@ -9,10 +9,11 @@ use serde_json::{Value, json};
 use super::*;
 use crate::VERSION;
 use crate::channel::Channel;
+use crate::codec::{Binding, Codec};
 use crate::command::{Command, CommandStatus, CommandType};
-use crate::error::to_json;
+use crate::encoding::to_json;
 use crate::handshake::{Challenged, Grant, Hello};
-use crate::message::{Ack, Binding, Codec, FromRunner, ToRunner, Welcome};
+use crate::message::{Ack, FromRunner, ToRunner, Welcome};
 
 const SECOND: Duration = Duration::from_secs(1);
 const HOUR: Duration = Duration::from_secs(3600);

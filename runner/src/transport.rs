@@ -32,16 +32,16 @@ const MAX_CALLERS: usize = 16;
 pub type Stream = WebSocketStream<MaybeTlsStream<TcpStream>>;
 pub type Opening = BoxFuture<'static, Result<Stream, String>>;
 
-/// What a Runner's flags say of its way to a controller, beside the address.
+/// How a Runner reaches its controller. The address comes with each attempt.
 #[derive(Default)]
-pub struct Way {
+pub struct Transport {
     /// Absent where the system's roots will do.
     tls: Option<Arc<ClientConfig>>,
     private_network: bool,
     listener: Option<Arc<TcpListener>>,
 }
 
-impl Way {
+impl Transport {
     pub fn dialling(
         url: &Url,
         ca_bundle: Option<&Path>,
@@ -50,8 +50,9 @@ impl Way {
         let trust = |path: &Path| {
             trusting(path).map_err(|cause| Error::CaBundle { path: path.into(), cause })
         };
-        let way = Self { tls: ca_bundle.map(trust).transpose()?, private_network, listener: None };
-        way.admit(url).map(|()| way)
+        let transport =
+            Self { tls: ca_bundle.map(trust).transpose()?, private_network, listener: None };
+        transport.admit(url).map(|()| transport)
     }
 
     pub async fn listening(address: SocketAddr) -> Result<Self, Error> {
