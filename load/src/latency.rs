@@ -9,7 +9,7 @@ const POINTS: f64 = 130.0;
 
 /// Keeps every sample, at eight bytes each, so percentiles are exact.
 #[derive(Debug, Clone, Default)]
-pub struct Histogram {
+pub struct Timings {
     /// Seconds into the arm, and milliseconds taken.
     samples: Vec<(f32, f32)>,
 }
@@ -33,7 +33,7 @@ pub struct Point {
     pub p99_ms: f64,
 }
 
-impl Histogram {
+impl Timings {
     /// `at` counts from the start of the arm.
     pub fn record(&mut self, at: Duration, took: Duration) {
         self.samples.push((at.as_secs_f32(), took.as_secs_f32() * 1e3));
@@ -89,13 +89,13 @@ mod tests {
 
     #[test]
     fn percentiles_are_exact_and_a_plot_keeps_a_spike() {
-        let mut histogram = Histogram::default();
-        assert_eq!(histogram.plotted(), Latency::default());
+        let mut timings = Timings::default();
+        assert_eq!(timings.plotted(), Latency::default());
         for n in (1..=1000).rev() {
             let took = if n == 500 { 5000 } else { n };
-            histogram.record(Duration::from_millis(n * 10), Duration::from_millis(took));
+            timings.record(Duration::from_millis(n * 10), Duration::from_millis(took));
         }
-        let latency = histogram.plotted();
+        let latency = timings.plotted();
         assert_eq!((latency.p50_ms, latency.p99_ms, latency.max_ms), (501.0, 991.0, 5000.0));
         assert!(latency.over_time.len() <= 131);
         let spike = latency.over_time.iter().find(|point| point.p99_ms == 5000.0).unwrap();

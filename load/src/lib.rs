@@ -3,14 +3,14 @@
 //! A scenario is a variant of [`Scenario`]. It gets a [`Bench`] and fills in a [`Report`]; starting
 //! and cleaning up the database, comparing with an earlier report and all output are done here.
 
-pub mod database;
-pub mod latency;
+mod database;
+mod latency;
 mod live;
-pub mod meter;
+mod meter;
 pub mod orphans;
-pub mod process;
-pub mod progress;
-pub mod report;
+mod process;
+mod progress;
+mod report;
 pub mod server;
 mod workload;
 
@@ -65,6 +65,8 @@ enum Scenario {
     Stream(live::Stream),
     /// Time every route and command beside a short history and a long one
     History(live::History),
+    /// Time turns alone, and beside viewers, Runners and tools that stall or flood
+    Neighbours(live::Neighbours),
     /// Check every promise while servers, connections and Postgres fail
     Chaos(live::Chaos),
 }
@@ -79,17 +81,25 @@ impl Scenario {
             Self::Deploy(scenario) => scenario.run(bench).await,
             Self::Stream(scenario) => scenario.run(bench).await,
             Self::History(scenario) => scenario.run(bench).await,
+            Self::Neighbours(scenario) => scenario.run(bench).await,
             Self::Chaos(scenario) => Box::pin(scenario.run(bench)).await,
         }
     }
 }
 
 /// What every scenario works with.
-pub struct Bench {
+pub(crate) struct Bench {
     pub database: Database,
     pub progress: Progress,
     /// The whole command must end within 45 s.
     pub quick: bool,
+}
+
+impl Bench {
+    /// The size that was given, or else the default for a full or a quick run.
+    pub fn size<T>(&self, given: Option<T>, full: T, quick: T) -> T {
+        given.unwrap_or(if self.quick { quick } else { full })
+    }
 }
 
 impl Load {

@@ -1,6 +1,5 @@
 //! `holdover serve` as a child of this process, which must be `holdover` too.
 
-use std::ffi::OsString;
 use std::fs::{self, File};
 use std::net::SocketAddr;
 use std::os::unix::process::CommandExt;
@@ -26,27 +25,27 @@ const LOG_LINES: usize = 20;
 /// It listens on a free loopback port. Dropping it kills it.
 pub struct ServerProcess {
     pub address: SocketAddr,
-    child: Tied,
+    child: KillOnDrop,
     log: PathBuf,
 }
 
-struct Tied(Child);
+struct KillOnDrop(Child);
 
 impl ServerProcess {
-    /// `runner` replaces the command that starts the built-in Runner, unless it is empty.
+    /// It has no variables but those that `prepare` gives it. Its log goes beside `config`.
     pub async fn start(
         name: &str,
         config: &Path,
-        variables: &[(&str, String)],
-        runner: &[OsString],
+        prepare: impl FnOnce(&mut Command),
     ) -> Result<Self> {
         let log = config.with_file_name(format!("{name}.log"));
         let mut command = Command::new(std::env::current_exe()?);
-        command.arg("serve").arg("--config").arg(config).arg("--").args(runner);
-        command.env_clear().envs(variables.iter().cloned()).env("HOLDOVER_LISTEN", "127.0.0.1:0");
+        command.arg("serve").arg("--config").arg(config);
+        prepare(command.env_clear().env("HOLDOVER_LISTEN", "127.0.0.1:0"));
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(File::create(&log)?);
-        tie_to_us(&mut command);
-        let mut child = Tied(command.spawn().with_context(|| format!("cannot start {name}"))?);
+        end_with_this_process(&mut command);
+        let mut child =
+            KillOnDrop(command.spawn().with_context(|| format!("cannot start {name}"))?);
         let address = timeout(PATIENCE, child.address()).await.map_err(Into::into).flatten();
         let address = address.with_context(|| format!("{name} did not start:\n{}", tail(&log)))?;
         Ok(Self { address, child, log })
@@ -65,12 +64,12 @@ impl ServerProcess {
         self.child.0.kill().context("cannot kill a server")
     }
 
-    pub fn exit_status(&mut self) -> Result<Option<ExitStatus>> {
+    pub(crate) fn exit_status(&mut self) -> Result<Option<ExitStatus>> {
         Ok(self.child.0.try_wait()?)
     }
 
     /// Does nothing once it has exited, when its pid may be another's.
-    pub fn signal(&mut self, signal: Signal) -> Result<()> {
+    pub(crate) fn signal(&mut self, signal: Signal) -> Result<()> {
         if self.exit_status()?.is_none() {
             kill(Pid::from_raw(self.pid().cast_signed()), signal)?;
         }
@@ -78,7 +77,7 @@ impl ServerProcess {
     }
 
     /// SIGTERM, and then the wait for a graceful exit.
-    pub async fn stop(mut self) -> Result<()> {
+    pub(crate) async fn stop(mut self) -> Result<()> {
         self.signal(Signal::SIGTERM)?;
         let exit = async {
             loop {
@@ -104,7 +103,7 @@ fn tail(log: &Path) -> String {
     lines[lines.len().saturating_sub(LOG_LINES)..].join("\n")
 }
 
-impl Tied {
+impl KillOnDrop {
     async fn address(&mut self) -> Result<SocketAddr> {
         let stdout = ChildStdout::from_std(self.0.stdout.take().context("it has no stdout")?)?;
         let line = BufReader::new(stdout).lines().next_line().await?.unwrap_or_default();
@@ -113,7 +112,7 @@ impl Tied {
     }
 }
 
-impl Drop for Tied {
+impl Drop for KillOnDrop {
     fn drop(&mut self) {
         if self.0.kill().is_ok() {
             let _ = self.0.wait();
@@ -123,7 +122,7 @@ impl Drop for Tied {
 
 /// Puts the child out of Ctrl-C's reach, and ends it if this process is killed.
 #[allow(unsafe_code)] // Only `pre_exec` can make these calls in the child.
-fn tie_to_us(command: &mut Command) {
+fn end_with_this_process(command: &mut Command) {
     // SAFETY: the closure makes two async-signal-safe system calls and does not allocate.
     unsafe {
         command.pre_exec(|| {

@@ -7,11 +7,11 @@ use anyhow::Result;
 use futures::future::try_join_all;
 use tokio::time::{Instant, sleep_until};
 
-use super::checker::Faults;
-use super::cluster::Api;
+use super::api::Api;
+use super::checker::Anomalies;
 use super::puppet::Puppet;
 use super::viewer::Viewer;
-use crate::latency::Histogram;
+use crate::latency::Timings;
 
 /// The most words that one agent says.
 const MAX_WORDS: usize = 100_000;
@@ -23,7 +23,7 @@ pub struct Chatter<'a> {
     /// How many words each agent says in all.
     words: Cell<usize>,
     /// From when a word was due, so a late agent counts too.
-    pub delays: RefCell<Histogram>,
+    pub delays: RefCell<Timings>,
 }
 
 impl<'a> Chatter<'a> {
@@ -50,12 +50,12 @@ impl<'a> Chatter<'a> {
         self.began + self.pace.mul_f64(word as f64 + place as f64 / self.puppets.len() as f64)
     }
 
-    /// Goes on until `work` is done and every viewer has every word. Gives the viewers' faults.
+    /// Goes on until `work` is done and every viewer has every word. Gives the viewers' anomalies.
     pub async fn during(
         &self,
         viewers: Vec<(usize, Viewer)>,
         work: impl Future<Output = Result<()>>,
-    ) -> Result<Faults> {
+    ) -> Result<Anomalies> {
         let work = async {
             work.await?;
             // One more beat, which no viewer can be past.
@@ -65,9 +65,7 @@ impl<'a> Chatter<'a> {
         };
         let viewing = try_join_all(viewers.into_iter().map(|(place, it)| self.view(place, it)));
         let ((), (), found) = tokio::try_join!(work, self.speak(), viewing)?;
-        let mut faults = Faults::default();
-        found.into_iter().for_each(|found| faults += found);
-        Ok(faults)
+        Ok(found.into_iter().sum())
     }
 
     pub fn words_said(&self) -> usize {
@@ -87,7 +85,7 @@ impl<'a> Chatter<'a> {
         Ok(())
     }
 
-    async fn view(&self, place: usize, mut viewer: Viewer) -> Result<Faults> {
+    async fn view(&self, place: usize, mut viewer: Viewer) -> Result<Anomalies> {
         while viewer.reader.reached() < self.words.get() {
             let before = viewer.reader.reached();
             viewer.until("text").await?;
@@ -96,6 +94,6 @@ impl<'a> Chatter<'a> {
                 self.delays.borrow_mut().record(due - self.began, due.elapsed());
             }
         }
-        Ok(viewer.reader.faults(self.words.get()))
+        Ok(viewer.reader.anomalies(self.words.get()))
     }
 }

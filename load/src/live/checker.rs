@@ -4,10 +4,12 @@
 //! Runner's side, what is committed comes from the tables, and each word carries its number.
 
 use std::collections::VecDeque;
+use std::iter::Sum;
+use std::ops::Add;
 
 use holdover_storage::workload::Committed;
 
-use crate::report::{Arm, Bound, Gate, Unit};
+use crate::report::{Arm, Gate};
 
 /// Longer than any word.
 const MAX_WORD: usize = 32;
@@ -18,24 +20,35 @@ pub fn word(number: usize) -> String {
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Faults {
+pub struct Anomalies {
     pub lost: usize,
     pub repeated: usize,
     /// Out of order, or never said.
     pub misplaced: usize,
+    /// Acknowledged before they were committed.
     pub premature: usize,
 }
 
-impl std::ops::AddAssign for Faults {
-    fn add_assign(&mut self, other: Self) {
-        self.lost += other.lost;
-        self.repeated += other.repeated;
-        self.misplaced += other.misplaced;
-        self.premature += other.premature;
+impl Add for Anomalies {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self {
+            lost: self.lost + other.lost,
+            repeated: self.repeated + other.repeated,
+            misplaced: self.misplaced + other.misplaced,
+            premature: self.premature + other.premature,
+        }
     }
 }
 
-impl Faults {
+impl Sum for Anomalies {
+    fn sum<I: Iterator<Item = Self>>(all: I) -> Self {
+        all.fold(Self::default(), Add::add)
+    }
+}
+
+impl Anomalies {
     /// Adds the counts to `arm`, and gives their gates.
     pub fn judge(self, arm: &mut Arm) -> [Gate; 4] {
         [
@@ -44,10 +57,7 @@ impl Faults {
             ("events_misplaced", self.misplaced),
             ("events_acknowledged_early", self.premature),
         ]
-        .map(|(key, count)| {
-            arm.metric(key, count as f64, Unit::Count);
-            arm.gate(key, Bound::Exactly, 0.0)
-        })
+        .map(|(key, count)| arm.forbid(key, count))
     }
 }
 
@@ -58,13 +68,13 @@ pub struct Reader {
     /// One past the highest word so far.
     reached: usize,
     unfinished: String,
-    faults: Faults,
+    anomalies: Anomalies,
 }
 
 impl Reader {
     pub fn expecting(words: usize) -> Self {
         let seen = vec![false; words];
-        Self { seen, reached: 0, unfinished: String::new(), faults: Faults::default() }
+        Self { seen, reached: 0, unfinished: String::new(), anomalies: Anomalies::default() }
     }
 
     /// Text may be cut anywhere.
@@ -76,13 +86,13 @@ impl Reader {
         for word in words {
             let number = word.strip_prefix('w').and_then(|number| number.parse::<usize>().ok());
             match number.filter(|number| *number < self.seen.len()) {
-                Some(number) if self.seen[number] => self.faults.repeated += 1,
+                Some(number) if self.seen[number] => self.anomalies.repeated += 1,
                 Some(number) => {
                     self.seen[number] = true;
-                    self.faults.misplaced += usize::from(number < self.reached);
+                    self.anomalies.misplaced += usize::from(number < self.reached);
                     self.reached = self.reached.max(number + 1);
                 }
-                None => self.faults.misplaced += 1,
+                None => self.anomalies.misplaced += 1,
             }
         }
     }
@@ -92,20 +102,22 @@ impl Reader {
     }
 
     /// `said` may be fewer words than were expected.
-    pub fn faults(&self, said: usize) -> Faults {
+    pub fn anomalies(&self, said: usize) -> Anomalies {
         let (due, undue) = self.seen.split_at(said.min(self.seen.len()));
         let invented = undue.iter().filter(|seen| **seen).count();
-        Faults {
+        Anomalies {
             lost: said - due.iter().filter(|seen| **seen).count(),
-            misplaced: self.faults.misplaced + invented + usize::from(!self.unfinished.is_empty()),
-            ..self.faults
+            misplaced: self.anomalies.misplaced
+                + invented
+                + usize::from(!self.unfinished.is_empty()),
+            ..self.anomalies
         }
     }
 }
 
 /// One Runner's events, each kept until its ACK has been held against the tables.
 #[derive(Debug, Default)]
-pub struct Receipts {
+pub struct EmittedEvents {
     /// How many events have been checked.
     audited: u64,
     /// For each later event, the bytes of text up to its end.
@@ -113,7 +125,7 @@ pub struct Receipts {
     text: i64,
 }
 
-impl Receipts {
+impl EmittedEvents {
     pub fn emitted(&mut self, text_bytes: usize) {
         self.text += text_bytes as i64;
         self.text_ends.push_back(self.text);
@@ -146,29 +158,29 @@ impl Receipts {
 mod tests {
     use super::*;
 
-    fn faults(said: usize, pieces: &[&str]) -> Faults {
+    fn anomalies(said: usize, pieces: &[&str]) -> Anomalies {
         let mut reader = Reader::expecting(said + 1);
         pieces.iter().for_each(|piece| reader.read(piece));
-        reader.faults(said)
+        reader.anomalies(said)
     }
 
     #[test]
-    fn each_fault_in_a_text_is_counted_as_what_it_is() {
-        let none = Faults::default();
-        assert_eq!(faults(3, &["w0 w", "1", " w2 "]), none);
-        assert_eq!(faults(4, &["w0 w2 "]), Faults { lost: 2, ..none });
-        assert_eq!(faults(3, &["w0 w1 ", "w0 w1 w2 "]), Faults { repeated: 2, ..none });
-        assert_eq!(faults(3, &["w0 w2 w1 "]), Faults { misplaced: 1, ..none });
-        assert_eq!(faults(1, &["w0 w1 w9 x w"]), Faults { misplaced: 4, ..none });
+    fn each_anomaly_in_a_text_is_counted_as_what_it_is() {
+        let none = Anomalies::default();
+        assert_eq!(anomalies(3, &["w0 w", "1", " w2 "]), none);
+        assert_eq!(anomalies(4, &["w0 w2 "]), Anomalies { lost: 2, ..none });
+        assert_eq!(anomalies(3, &["w0 w1 ", "w0 w1 w2 "]), Anomalies { repeated: 2, ..none });
+        assert_eq!(anomalies(3, &["w0 w2 w1 "]), Anomalies { misplaced: 1, ..none });
+        assert_eq!(anomalies(1, &["w0 w1 w9 x w"]), Anomalies { misplaced: 4, ..none });
     }
 
     #[test]
     fn an_ack_is_early_if_the_head_or_the_log_lacks_its_event() {
         let audit = |acked, source_seq, text| {
-            let mut receipts = Receipts::default();
-            [0, 3, 3, 3].into_iter().for_each(|bytes| receipts.emitted(bytes));
-            let early = receipts.audit(acked, Committed { source_seq, text });
-            assert_eq!(receipts.audit(acked, Committed::default()), 0, "each is counted once");
+            let mut events = EmittedEvents::default();
+            [0, 3, 3, 3].into_iter().for_each(|bytes| events.emitted(bytes));
+            let early = events.audit(acked, Committed { source_seq, text });
+            assert_eq!(events.audit(acked, Committed::default()), 0, "each is counted once");
             early
         };
         assert_eq!(audit(3, 3, 6), 0);
@@ -178,8 +190,9 @@ mod tests {
     }
 
     #[test]
-    fn one_fault_fails_its_gate() {
-        let gates = Faults { premature: 1, ..Faults::default() }.judge(&mut Arm::new("a", "a"));
+    fn one_anomaly_fails_its_gate() {
+        let gates =
+            Anomalies { premature: 1, ..Anomalies::default() }.judge(&mut Arm::new("a", "a"));
         assert_eq!(gates.map(|gate| gate.passed), [true, true, true, false].map(Some));
     }
 }

@@ -12,14 +12,15 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
 
+use super::api::Api;
 use super::chatter::Chatter;
-use super::checker::Faults;
-use super::cluster::{Api, patiently};
+use super::checker::Anomalies;
+use super::cluster::patiently;
 use super::fleet::Fleet;
 use super::puppet::Puppet;
 use super::{MAX_RUNS, judge_connections};
 use crate::Bench;
-use crate::latency::Histogram;
+use crate::latency::Timings;
 use crate::meter::Meter;
 use crate::process::Process;
 use crate::report::{Arm, Bound, Report, Unit};
@@ -47,9 +48,8 @@ pub struct Deploy {
 }
 
 impl Deploy {
-    pub async fn run(&self, bench: &Bench) -> Result<Report> {
-        let (runs, rounds) =
-            (self.runs as usize, self.rounds.unwrap_or(if bench.quick { 1 } else { 3 }));
+    pub(crate) async fn run(&self, bench: &Bench) -> Result<Report> {
+        let (runs, rounds) = (self.runs as usize, bench.size(self.rounds, 3, 1));
         let mut report = Report::new("deploy");
         report.setting("runs", runs);
         report.setting("servers", self.servers);
@@ -69,7 +69,7 @@ impl Deploy {
         servers.iter().for_each(|server| meter.add_server(Process::alone(server.pid())));
         let chatter = Chatter::begin(&puppets, WORD_EVERY);
         let clients = Clients::new(api, &puppets, chatter.began);
-        let (mut arm, mut pauses) = (Arm::new("deploy", "deploy"), Histogram::default());
+        let (mut arm, mut pauses) = (Arm::new("deploy", "deploy"), Timings::default());
         let (steps, mut longest_handover) = (rounds * self.servers, Duration::ZERO);
         let rolling = async {
             for step in 1..=steps {
@@ -92,15 +92,15 @@ impl Deploy {
             Ok(())
         };
         let work = async { tokio::try_join!(rolling, clients.call()).map(drop) };
-        let mut faults = fleet.audited(chatter.during(viewers, work)).await?;
+        let viewed = fleet.audited(chatter.during(viewers, work)).await?;
 
         arm.metric("pause_p99", pauses.summary().p99_ms, Unit::Ms).watch();
         arm.metric("longest_delay_of_text", chatter.delays.borrow().summary().max_ms, Unit::Ms);
         arm.time("sigterm_to_last_welcome", Some(longest_handover));
-        arm.metric("handovers", pauses.count() as f64, Unit::Count);
-        arm.metric("deltas", chatter.words_said() as f64, Unit::Count);
-        arm.metric("requests", clients.latencies.borrow().count() as f64, Unit::Count);
-        arm.metric("requests_failed", clients.failures.borrow().len() as f64, Unit::Count);
+        arm.count("handovers", pauses.count());
+        arm.count("deltas", chatter.words_said());
+        arm.count("requests", clients.latencies.borrow().count());
+        arm.count("requests_failed", clients.failures.borrow().len());
         meter.usage().await?.add_to(&mut arm);
         arm.latency("pause", pauses.plotted());
         arm.latency("request", clients.latencies.borrow().plotted());
@@ -111,9 +111,8 @@ impl Deploy {
         for _ in 0..clients.admitted.get() {
             fleet.next_turn().await?;
         }
-        faults += clients.check_steers().await;
-        faults += fleet.conclude().await?;
-        report.gates.extend(faults.judge(&mut arm));
+        let anomalies = viewed + clients.check_steers().await + fleet.conclude().await?;
+        report.gates.extend(anomalies.judge(&mut arm));
         report.gates.extend([
             arm.gate("requests_failed", Bound::Exactly, 0.0),
             judge_connections(&fleet, self.servers + 1, &mut arm),
@@ -132,15 +131,15 @@ async fn replace(
 ) -> Result<(Instant, Vec<Range<Instant>>)> {
     api.retire(&old).await;
     let address = old.address;
-    let is_there = |it: &&Puppet| it.ledger.borrow().link.is_some_and(|(to, _)| to == address);
+    let is_there = |it: &&Puppet| it.observed.borrow().link.is_some_and(|(to, _)| to == address);
     let moving: Vec<_> = puppets.iter().filter(is_there).collect();
     let signalled = Instant::now();
     old.stop().await?;
     let mut pauses = Vec::new();
     for puppet in moving {
-        let pause = puppet.until(|ledger| {
-            let (_, welcomed) = ledger.link.filter(|(to, _)| *to != address)?;
-            Some(ledger.cut_at?..welcomed)
+        let pause = puppet.until(|observed| {
+            let (_, welcomed) = observed.link.filter(|(to, _)| *to != address)?;
+            Some(observed.cut_at?..welcomed)
         });
         pauses.push(patiently("a Runner to be handed over", pause).await?);
     }
@@ -153,7 +152,7 @@ struct Clients<'a> {
     puppets: &'a [Puppet],
     began: Instant,
     done: CancellationToken,
-    latencies: RefCell<Histogram>,
+    latencies: RefCell<Timings>,
     failures: RefCell<Vec<String>>,
     admitted: Cell<usize>,
     /// How many were accepted for each run.
@@ -202,22 +201,22 @@ impl<'a> Clients<'a> {
     }
 
     /// Each steer that was accepted must reach its agent once.
-    async fn check_steers(&self) -> Faults {
+    async fn check_steers(&self) -> Anomalies {
         let pairs = || self.puppets.iter().zip(self.steers.iter().map(Cell::get));
         let arrivals = async {
             for (puppet, accepted) in pairs() {
-                puppet.until(|ledger| (ledger.steers >= accepted).then_some(())).await?;
+                puppet.until(|observed| (observed.steers >= accepted).then_some(())).await?;
             }
             Ok(())
         };
         // One that never comes is counted below.
         let _ = patiently("the last steers", arrivals).await;
-        let mut faults = Faults::default();
+        let mut anomalies = Anomalies::default();
         for (puppet, accepted) in pairs() {
-            let got = puppet.ledger.borrow().steers;
-            faults.lost += accepted.saturating_sub(got);
-            faults.repeated += got.saturating_sub(accepted);
+            let got = puppet.observed.borrow().steers;
+            anomalies.lost += accepted.saturating_sub(got);
+            anomalies.repeated += got.saturating_sub(accepted);
         }
-        faults
+        anomalies
     }
 }

@@ -11,7 +11,7 @@ use super::fleet::Fleet;
 use super::puppet::Puppet;
 use super::{MAX_RUNS, judge_connections};
 use crate::Bench;
-use crate::latency::Histogram;
+use crate::latency::Timings;
 use crate::meter::Meter;
 use crate::process::Process;
 use crate::report::{Arm, Bound, Gate, Report, Unit};
@@ -37,7 +37,7 @@ pub struct Failover {
 }
 
 impl Failover {
-    pub async fn run(&self, bench: &Bench) -> Result<Report> {
+    pub(crate) async fn run(&self, bench: &Bench) -> Result<Report> {
         let mut sizes = match (self.runs.is_empty(), bench.quick) {
             (true, true) => vec![300],
             (true, false) => vec![300, 10_000],
@@ -69,34 +69,34 @@ impl Failover {
         let balancer = &fleet.cluster.api.balancer;
         let mut owner = fleet.cluster.add_server().await?;
         let puppets = fleet.audited(gather(bench, &fleet, &owner, runs)).await?;
-        let heir = fleet.cluster.add_server().await?;
+        let peer = fleet.cluster.add_server().await?;
 
         bench.progress.step("Streaming text that nobody acknowledges");
         let mut unacknowledged = 0;
         for puppet in &puppets {
             puppet.say(0..deltas).await?;
-            let said = puppet.until(|ledger| (ledger.words == deltas).then_some(()));
+            let said = puppet.until(|observed| (observed.words == deltas).then_some(()));
             patiently("a Runner to take its text", said).await?;
         }
         sleep(Duration::from_millis(500)).await;
         for puppet in &puppets {
-            let ledger = puppet.ledger.borrow();
-            unacknowledged += deltas.min((ledger.receipts.last() - ledger.acked) as usize);
+            let observed = puppet.observed.borrow();
+            unacknowledged += deltas.min((observed.events.last() - observed.acked) as usize);
         }
 
         bench.progress.step(format!("Killing the server of {runs} runs"));
         let meter = Meter::start(&bench.database).await?;
         meter.add_server(Process::alone(owner.pid()));
-        meter.add_server(Process::alone(heir.pid()));
+        meter.add_server(Process::alone(peer.pid()));
         meter.sample().await?;
         let owner_memory = Process::alone(owner.pid()).memory();
-        let dials = || puppets.iter().map(|puppet| puppet.ledger.borrow().dials).sum::<usize>();
+        let dials = || puppets.iter().map(|puppet| puppet.observed.borrow().dials).sum::<usize>();
         let (dials_before, own) = (dials(), Process::alone(std::process::id()));
         let own_cpu = own.cpu();
         let killed = Instant::now();
         owner.kill()?;
         balancer.remove(&owner);
-        let (mut welcomes, mut commands) = (Histogram::default(), Histogram::default());
+        let (mut welcomes, mut commands) = (Timings::default(), Timings::default());
         let takeover = async {
             for puppet in &puppets {
                 puppet.call_finish().await?;
@@ -105,7 +105,7 @@ impl Failover {
             for puppet in &puppets {
                 let done = puppet.acknowledged("semantic_tool.result").await? - killed;
                 commands.record(done, done);
-                let (_, welcomed) = puppet.ledger.borrow().link.context("a Runner has left")?;
+                let (_, welcomed) = puppet.observed.borrow().link.context("a Runner has left")?;
                 welcomes.record(welcomed - killed, welcomed - killed);
             }
             Ok(())
@@ -115,8 +115,8 @@ impl Failover {
 
         let mut arm = Arm::new("failover", &format!("{runs} runs"));
         arm.metric("takeover", commands.summary().max_ms, Unit::Ms).watch();
-        arm.metric("commands_completed", commands.count() as f64, Unit::Count);
-        arm.metric("deltas_replayed", unacknowledged as f64, Unit::Count);
+        arm.count("commands_completed", commands.count());
+        arm.count("deltas_replayed", unacknowledged);
         arm.metric("dials", (dials() - dials_before) as f64, Unit::Count);
         meter.usage().await?.add_to(&mut arm);
         arm.metric("memory_of_killed_server", owner_memory.map(|bytes| bytes as f64), Unit::Bytes);
@@ -165,7 +165,8 @@ async fn gather(
             launcher.stop().await?;
         }
         for puppet in &started {
-            let arrived = puppet.until(|ledger| ledger.link.filter(|(to, _)| *to == owner.address));
+            let arrived =
+                puppet.until(|observed| observed.link.filter(|(to, _)| *to == owner.address));
             patiently("a Runner to reach its owner", arrived).await?;
         }
         puppets.extend(started);

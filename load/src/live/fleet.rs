@@ -23,8 +23,9 @@ use tokio::runtime::Runtime;
 use tokio::sync::{Mutex, mpsc};
 use tokio::time::sleep;
 
-use super::checker::{Faults, Reader};
-use super::cluster::{Api, Balancer, Cluster, patiently};
+use super::api::{Api, Balancer};
+use super::checker::{Anomalies, Reader};
+use super::cluster::{Cluster, patiently};
 use super::puppet::{self, Puppet};
 use crate::database::Database;
 
@@ -152,16 +153,17 @@ impl<'a> Fleet<'a> {
 
     async fn audit(&self) -> Result<()> {
         let unchecked = |puppet: &Puppet| {
-            let ledger = puppet.ledger.borrow();
-            (ledger.acked > ledger.receipts.audited()).then(|| (puppet.clone(), ledger.acked))
+            let observed = puppet.observed.borrow();
+            (observed.acked > observed.events.audited()).then(|| (puppet.clone(), observed.acked))
         };
         let acks: Vec<_> = self.puppets.borrow().iter().filter_map(unchecked).collect();
         if !acks.is_empty() {
             let runs: Vec<_> = acks.iter().map(|(puppet, _)| puppet.run).collect();
             for ((puppet, acked), stored) in acks.iter().zip(self.witness.committed(&runs).await?) {
-                puppet.ledger.send_if_modified(|ledger| {
-                    self.premature
-                        .set(self.premature.get() + ledger.receipts.audit(*acked, stored));
+                puppet.observed.send_if_modified(|observed| {
+                    let early = observed.events.audit(*acked, stored);
+                    self.premature.update(|count| count + early);
+                    // Nobody waits for this change.
                     false
                 });
             }
@@ -175,7 +177,7 @@ impl<'a> Fleet<'a> {
     ///
     /// An early ACK could pass an audit if its commit were just behind. So the turns end while
     /// nothing can be committed.
-    pub async fn conclude(&self) -> Result<Faults> {
+    pub async fn conclude(&self) -> Result<Anomalies> {
         let puppets = self.puppets.borrow().clone();
         self.witness.freeze().await?;
         for puppet in &puppets {
@@ -190,19 +192,17 @@ impl<'a> Fleet<'a> {
             let run = api.get(&format!("/v1/runs/{}", puppet.run)).await?;
             ensure!(run["status"] == "succeeded", "a run did not succeed: {run}");
             let transcript = api.get(&format!("/v1/runs/{}/transcript", puppet.run)).await?;
-            let said = puppet.ledger.borrow().words;
+            let said = puppet.observed.borrow().words;
             let mut reader = Reader::expecting(said);
             let messages = transcript["messages"].as_array().into_iter().flatten();
             for message in messages.filter(|message| message["role"] == "agent") {
                 reader.read(message["text"].as_str().unwrap_or_default());
             }
-            Ok(reader.faults(said))
+            Ok(reader.anomalies(said))
         };
         let checks = stream::iter(&puppets).map(check).buffer_unordered(PARALLEL_REQUESTS);
         let found: Vec<_> = self.audited(checks.try_collect()).await?;
-        let mut faults = Faults { premature: self.premature.get(), ..Faults::default() };
-        found.into_iter().for_each(|found| faults += found);
-        Ok(faults)
+        Ok(Anomalies { premature: self.premature.get(), ..found.into_iter().sum() })
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::{Args, value_parser};
 use holdover_actors::run::result::Outcome;
 use holdover_actors::run::source::Snapshot;
@@ -10,9 +10,10 @@ use holdover_storage::workload::{PastRun, Witness};
 use holdover_storage::{RunId, RunKey, Slot, Status, Store, StoreOptions, Summary};
 use serde_json::json;
 
-use super::cluster::{Api, Cluster};
+use super::api::Api;
+use super::cluster::{Cluster, patiently};
 use super::tool::{TEXT_BYTES, Tool};
-use super::tour::{AGENT, Stopwatch, Tour};
+use super::tour::{AGENT, Stopwatch, Tour, returns_whole_text};
 use super::viewer::Viewer;
 use crate::Bench;
 use crate::report::{Arm, Bound, Gate, Report, Unit};
@@ -47,13 +48,12 @@ pub struct History {
 }
 
 impl History {
-    pub async fn run(&self, bench: &Bench) -> Result<Report> {
-        let or = |given: Option<u32>, full, quick| {
-            given.unwrap_or(if bench.quick { quick } else { full }) as usize
-        };
-        let (short, long) = (self.short as usize, or(self.long, 1_000_000, 50_000));
-        let (megabytes, repeats) = (or(self.transcript_mb, 100, 5), or(self.repeats, 9, 3));
-        anyhow::ensure!(short < long, "--long ({long}) must be more than --short ({short})");
+    pub(crate) async fn run(&self, bench: &Bench) -> Result<Report> {
+        let (short, long) =
+            (self.short as usize, bench.size(self.long, 1_000_000, 50_000) as usize);
+        let megabytes = bench.size(self.transcript_mb, 100, 5) as usize;
+        let repeats = bench.size(self.repeats, 9, 3);
+        ensure!(short < long, "--long ({long}) must be more than --short ({short})");
         let mut report = Report::new("history");
         report.setting("short", short);
         report.setting("long", long);
@@ -92,7 +92,7 @@ impl History {
             let size = Unit::Bytes.show(Some(bytes as f64));
             bench.progress.step(format!("Timing everything beside a transcript of {size}"));
             let mut tour = Tour::new(&cluster.api, &server, Stopwatch::default());
-            let (run, end) = talk(&cluster.api.of(&server), bytes).await?;
+            let (run, end) = make_transcript(&cluster.api.of(&server), bytes).await?;
             for _ in 0..repeats {
                 tour.finished_run(run, &end).await?;
             }
@@ -132,11 +132,11 @@ async fn seed(bench: &Bench, store: &Store, mut seeded: usize, total: usize) -> 
 }
 
 /// Has a real Runner make a transcript of about `bytes`. Gives its run and its last event's id.
-async fn talk(api: &Api, bytes: usize) -> Result<(RunId, String)> {
+async fn make_transcript(api: &Api, bytes: usize) -> Result<(RunId, String)> {
     let prompt = format!("tool text{}", ";echo".repeat(bytes / TEXT_BYTES - 1));
     let run = api.start_run(&json!({ "agent": AGENT, "prompt": prompt })).await?;
     let path = format!("/v1/runs/{run}");
-    super::cluster::patiently("a long run", async {
+    patiently("a long run", async {
         while api.get(&path).await?["finished_at"].is_null() {
             tokio::time::sleep(Duration::from_millis(20)).await;
         }
@@ -145,8 +145,8 @@ async fn talk(api: &Api, bytes: usize) -> Result<(RunId, String)> {
     .await?;
     let mut viewer = Viewer::open(api, run, 0).await?;
     let ended = viewer.until("end").await?;
-    anyhow::ensure!(ended["status"] == "succeeded", "a long run did not succeed: {ended}");
-    Ok((run, viewer.last_id))
+    ensure!(ended["status"] == "succeeded", "a long run did not succeed: {ended}");
+    Ok((run, viewer.events.last_id))
 }
 
 /// An arm for each size, and one gate over all that should not grow.
@@ -154,7 +154,7 @@ fn compare(group: &str, watches: &[(String, Stopwatch)], report: &mut Report) {
     let [(_, short), (_, long)] = watches else { return };
     let mut grown = 0;
     for ((what, before), (_, after)) in short.medians().zip(long.medians()) {
-        if !long.is_whole(what) && after > before * MAX_GROWTH + NOISE_MS {
+        if !returns_whole_text(what) && after > before * MAX_GROWTH + NOISE_MS {
             grown += 1;
             report.notes.push(format!("{what} grew with {group}: {before} to {after} ms."));
         }

@@ -1,5 +1,6 @@
 //! The scenarios that run end to end: real server processes, HTTP, WebSockets and encryption.
 
+mod api;
 pub mod app_server;
 mod chaos;
 mod chatter;
@@ -9,8 +10,9 @@ mod deploy;
 mod failover;
 mod fleet;
 mod history;
+mod neighbours;
 mod puppet;
-mod runners;
+mod race;
 mod stream;
 mod tool;
 mod tour;
@@ -20,6 +22,7 @@ pub use chaos::Chaos;
 pub use deploy::Deploy;
 pub use failover::Failover;
 pub use history::History;
+pub use neighbours::Neighbours;
 pub use stream::Stream;
 
 use self::fleet::Fleet;

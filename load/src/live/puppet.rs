@@ -11,20 +11,20 @@ use holdover_protocol::credential::Token;
 use holdover_protocol::event::{Body, TurnEnd};
 use holdover_protocol::runner::{Record, Runner};
 use holdover_runner::provider::{Launch, Launching, Provider, ProviderError, Report};
-use holdover_runner::{Options, Site};
+use holdover_runner::{Options, Platform};
 use holdover_storage::RunId;
 use serde_json::json;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::Instant;
 use url::Url;
 
-use super::checker::{Receipts, word};
-use super::cluster::Balancer;
+use super::api::Balancer;
+use super::checker::{EmittedEvents, word};
 
 /// What has passed at one Runner.
 #[derive(Debug, Default)]
-pub struct Ledger {
-    pub receipts: Receipts,
+pub struct Observations {
+    pub events: EmittedEvents,
     pub acked: u64,
     /// The server that has welcomed it, and when.
     pub link: Option<(SocketAddr, Instant)>,
@@ -39,11 +39,11 @@ pub struct Ledger {
     failure: Option<String>,
 }
 
-/// The strings of one agent, from the start of its turn.
+/// Makes one simulated agent speak and act, from the start of its turn.
 #[derive(Clone)]
 pub struct Puppet {
     pub run: RunId,
-    pub ledger: watch::Sender<Ledger>,
+    pub observed: watch::Sender<Observations>,
     reports: mpsc::Sender<Report>,
 }
 
@@ -71,19 +71,20 @@ impl Puppet {
 
     /// Waits for an event of this type to be the last and to be acknowledged, and says when that was.
     pub async fn acknowledged(&self, event_type: &str) -> Result<Instant> {
-        self.until(|ledger| {
-            let settled = ledger.last_event == event_type && ledger.acked == ledger.receipts.last();
-            ledger.acked_at.filter(|_| settled)
+        self.until(|observed| {
+            let settled =
+                observed.last_event == event_type && observed.acked == observed.events.last();
+            observed.acked_at.filter(|_| settled)
         })
         .await
     }
 
-    pub async fn until<T>(&self, find: impl Fn(&Ledger) -> Option<T>) -> Result<T> {
-        let mut changes = self.ledger.subscribe();
-        let ledger = changes.wait_for(|it| it.failure.is_some() || find(it).is_some()).await?;
-        match &ledger.failure {
+    pub async fn until<T>(&self, find: impl Fn(&Observations) -> Option<T>) -> Result<T> {
+        let mut changes = self.observed.subscribe();
+        let observed = changes.wait_for(|it| it.failure.is_some() || find(it).is_some()).await?;
+        match &observed.failure {
             Some(failure) => bail!("the Runner of run {} ended: {failure}", self.run),
-            None => find(&ledger).context("the ledger changed while it was held"),
+            None => find(&observed).context("the observations changed while they were held"),
         }
     }
 
@@ -100,48 +101,48 @@ pub async fn run(
     balancer: Balancer,
     turns: mpsc::UnboundedSender<Result<Puppet>>,
 ) -> Result<()> {
-    let (run, ledger) = (options.run_id.parse()?, watch::Sender::new(Ledger::default()));
-    let site = Observed { ledger: ledger.clone(), balancer, dialled: None };
-    let noted = ledger.clone();
+    let (run, observed) = (options.run_id.parse()?, watch::Sender::new(Observations::default()));
+    let site = ObservedSite { observed: observed.clone(), balancer, dialled: None };
+    let noted = observed.clone();
     let launcher = move |launch: Launch| -> Launching {
-        let puppet = Puppet { run, ledger: noted.clone(), reports: launch.reports };
+        let puppet = Puppet { run, observed: noted.clone(), reports: launch.reports };
         ready(Ok(Box::new(Agent { puppet, turns: turns.clone() }) as _)).boxed()
     };
     let ended = holdover_runner::run_embedded(options, &ticket, site, Box::new(launcher)).await;
     let why = ended.as_ref().map_or_else(ToString::to_string, |()| "it was dismissed".into());
-    ledger.send_modify(|ledger| ledger.failure = Some(why));
+    observed.send_modify(|observed| observed.failure = Some(why));
     Ok(ended?)
 }
 
-struct Observed {
-    ledger: watch::Sender<Ledger>,
+struct ObservedSite {
+    observed: watch::Sender<Observations>,
     balancer: Balancer,
     dialled: Option<SocketAddr>,
 }
 
-impl Site for Observed {
-    fn keep(&mut self, records: &[Record], runner: &Runner) -> Result<(), holdover_runner::Error> {
+impl Platform for ObservedSite {
+    fn store(&mut self, records: &[Record], runner: &Runner) -> Result<(), holdover_runner::Error> {
         let (acked, server) =
             (runner.durable().acked(), self.dialled.filter(|_| runner.is_connected()));
-        self.ledger.send_if_modified(|ledger| {
+        self.observed.send_if_modified(|observed| {
             for record in records {
                 let Record::Event(event) = record else { continue };
                 let text_bytes = match event.body() {
                     Ok(Body::Delta(delta)) => delta.text.len(),
                     _ => 0,
                 };
-                ledger.receipts.emitted(text_bytes);
-                ledger.words += usize::from(text_bytes > 0);
-                ledger.last_event.clone_from(&event.event_type);
+                observed.events.emitted(text_bytes);
+                observed.words += usize::from(text_bytes > 0);
+                observed.last_event.clone_from(&event.event_type);
             }
-            let newly_acked = acked != ledger.acked;
+            let newly_acked = acked != observed.acked;
             if newly_acked {
-                (ledger.acked, ledger.acked_at) = (acked, Some(Instant::now()));
+                (observed.acked, observed.acked_at) = (acked, Some(Instant::now()));
             }
-            let moved = server != ledger.link.map(|(server, _)| server);
+            let moved = server != observed.link.map(|(server, _)| server);
             if moved {
-                ledger.cut_at = ledger.link.map(|_| Instant::now()).or(ledger.cut_at);
-                ledger.link = server.map(|server| (server, Instant::now()));
+                observed.cut_at = observed.link.map(|_| Instant::now()).or(observed.cut_at);
+                observed.link = server.map(|server| (server, Instant::now()));
             }
             newly_acked || moved || !records.is_empty()
         });
@@ -150,7 +151,7 @@ impl Site for Observed {
 
     /// The first dial goes to the server that launched the Runner, and the rest to the balancer.
     fn route(&mut self, url: String) -> String {
-        self.ledger.send_modify(|ledger| ledger.dials += 1);
+        self.observed.send_modify(|observed| observed.dials += 1);
         let Ok(mut url) = Url::parse(&url) else { return url };
         if let Some(server) = self.dialled.and_then(|_| self.balancer.pick()) {
             // Every server is on the same host, and a `ws` URL takes any port.
@@ -183,7 +184,7 @@ impl Provider for Agent {
     }
 
     fn steer(&mut self, _text: String) -> Done<'_> {
-        self.puppet.ledger.send_modify(|ledger| ledger.steers += 1);
+        self.puppet.observed.send_modify(|observed| observed.steers += 1);
         ready(Ok(())).boxed()
     }
 

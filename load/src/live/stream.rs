@@ -1,5 +1,6 @@
 //! Text from agents through one server to viewers.
 
+use std::cell::RefCell;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -9,13 +10,13 @@ use futures::future::try_join_all;
 use tokio::time::{Instant, sleep};
 
 use super::chatter::Chatter;
-use super::checker::Faults;
+use super::checker::Anomalies;
 use super::fleet::Fleet;
 use super::puppet::Puppet;
-use super::runners::{self, Race};
+use super::race::{Race, race};
 use super::viewer::Viewer;
 use crate::Bench;
-use crate::latency::Histogram;
+use crate::latency::Timings;
 use crate::meter::{Meter, Usage};
 use crate::process::Process;
 use crate::report::{Arm, Bound, Report, Unit};
@@ -40,17 +41,17 @@ pub struct Stream {
 }
 
 impl Stream {
-    pub async fn run(&self, bench: &Bench) -> Result<Report> {
-        let deltas = self.deltas.unwrap_or(if bench.quick { 400_000 } else { 2_000_000 });
-        let length = Duration::from_secs(self.seconds.unwrap_or(if bench.quick { 3 } else { 10 }));
+    pub(crate) async fn run(&self, bench: &Bench) -> Result<Report> {
+        let deltas = bench.size(self.deltas, 2_000_000, 400_000);
+        let length = Duration::from_secs(bench.size(self.seconds, 10, 3));
         let mut report = Report::new("stream");
         report.setting("deltas", deltas);
         report.setting("runs", self.runs);
         report.setting("seconds", length.as_secs());
-        let race = self.race.plan(bench.quick, &mut report)?;
+        let race_plan = self.race.plan(bench, &mut report)?;
         flood(bench, deltas as usize / FLOODING_RUNS, &mut report).await?;
         self.paced(bench, length, &mut report).await?;
-        runners::race(bench, &race, &mut report).await?;
+        race(bench, &race_plan, &mut report).await?;
         Ok(report)
     }
 
@@ -67,11 +68,11 @@ impl Stream {
         meter.add_server(Process::alone(server.pid()));
         let chatter = Chatter::begin(&puppets, WORD_EVERY);
         let talk = chatter.during(viewers, sleep(length).map(Ok));
-        let mut faults = fleet.audited(talk).await?;
+        let anomalies = fleet.audited(talk).await?;
         let mut arm = arm("paced", chatter.words_said(), &meter.usage().await?);
         arm.latency("agent_to_viewer", chatter.delays.borrow().plotted());
-        faults += fleet.conclude().await?;
-        report.gates.extend(faults.judge(&mut arm));
+        let anomalies = anomalies + fleet.conclude().await?;
+        report.gates.extend(anomalies.judge(&mut arm));
         report.arms.push(arm);
         Ok(())
     }
@@ -87,25 +88,24 @@ async fn flood(bench: &Bench, words: usize, report: &mut Report) -> Result<()> {
 
     let meter = Meter::start(&bench.database).await?;
     meter.add_server(Process::alone(server.pid()));
-    let (began, gaps) = (Instant::now(), std::cell::RefCell::new(Histogram::default()));
+    let (began, gaps) = (Instant::now(), RefCell::new(Timings::default()));
     let view = async |mut viewer: Viewer| {
         while viewer.reader.reached() < words {
             let since = Instant::now();
             viewer.until("text").await?;
             gaps.borrow_mut().record(began.elapsed(), since.elapsed());
         }
-        anyhow::Ok(viewer.reader.faults(words))
+        anyhow::Ok(viewer.reader.anomalies(words))
     };
     let speaking = try_join_all(puppets.iter().map(|puppet: &Puppet| puppet.say(0..words)));
     let viewing = try_join_all(viewers.into_iter().map(view));
     let work = async { tokio::try_join!(speaking, viewing) };
-    let (_, found): (_, Vec<Faults>) = fleet.audited(meter.during(work)).await?;
+    let (_, found): (_, Vec<Anomalies>) = fleet.audited(meter.during(work)).await?;
     let mut arm = arm("flood", words * FLOODING_RUNS, &meter.usage().await?);
     arm.latency("wait_for_more_text", gaps.borrow().plotted());
 
-    let mut faults = fleet.conclude().await?;
-    found.into_iter().for_each(|found| faults += found);
-    report.gates.extend(faults.judge(&mut arm));
+    let anomalies = fleet.conclude().await? + found.into_iter().sum();
+    report.gates.extend(anomalies.judge(&mut arm));
     report.gates.push(arm.gate("deltas_per_server_core", Bound::AtLeast, MIN_DELTAS_PER_CORE));
     report.arms.push(arm);
     Ok(())

@@ -10,9 +10,10 @@ use serde_json::{Value, json};
 use tokio::process::Command;
 use tokio::time::Instant;
 
-use super::cluster::{Api, patiently};
+use super::api::Api;
+use super::cluster::patiently;
 use super::viewer::Viewer;
-use crate::latency::Histogram;
+use crate::latency::Timings;
 use crate::server::ServerProcess;
 
 pub const AGENT: &str = "scripted";
@@ -42,7 +43,7 @@ const FILTERS: [&str; 14] = [
 ];
 
 #[derive(Default)]
-pub struct Stopwatch(IndexMap<String, Histogram>);
+pub struct Stopwatch(IndexMap<String, Timings>);
 
 impl Stopwatch {
     pub async fn time<T>(
@@ -64,10 +65,10 @@ impl Stopwatch {
     pub fn medians(&self) -> impl Iterator<Item = (&str, f64)> {
         self.0.iter().map(|(what, times)| (what.as_str(), times.summary().p50_ms))
     }
+}
 
-    pub fn is_whole(&self, what: &str) -> bool {
-        what.ends_with(WHOLE)
-    }
+pub fn returns_whole_text(what: &str) -> bool {
+    what.ends_with(WHOLE)
 }
 
 pub struct Tour {
@@ -88,7 +89,7 @@ impl Tour {
             self.get(format!("/v1/runs?{filter}").trim_end_matches('?')).await?;
         }
         let newest = self.api.get("/v1/runs?company=north&limit=1").await?;
-        self.name("{past}", &newest["runs"][0]["id"])?;
+        self.bind("{past}", &newest["runs"][0]["id"])?;
         self.get("/v1/runs?company=north&cursor={past}").await?;
         self.get("/v1/runs/{past}").await?;
         self.routes_of_a_run().await?;
@@ -102,7 +103,7 @@ impl Tour {
         let mut viewer = self.follow(&run["id"]).await?;
         let red = json!({ "answers": { "color": { "options": ["option-1"] } } });
         for answer in [red, json!({ "approve": true }), json!({ "approve": false })] {
-            self.name("{decision}", &viewer.until("decision").await?["id"])?;
+            self.bind("{decision}", &viewer.until("decision").await?["id"])?;
             self.get("/v1/decisions").await?;
             self.get("/v1/decisions?company=north").await?;
             self.get("/v1/decisions/{decision}").await?;
@@ -123,7 +124,7 @@ impl Tour {
         self.post("/v1/runs/stop", json!({ "company": "north" })).await?;
         let token = json!({ "company": "north", "access": "read" });
         let token = self.post("/v1/admin/tokens", token).await?;
-        self.name("{token}", &token["id"])?;
+        self.bind("{token}", &token["id"])?;
         self.post("/v1/admin/pauses", json!({ "company": "north" })).await?;
         let budget = json!({ "max_tokens": 1000 });
         self.call(Method::PUT, "/v1/admin/companies/north/budget", budget).await?;
@@ -137,19 +138,19 @@ impl Tour {
         self.post("/v1/admin/prune", json!({})).await?;
         self.post("/v1/admin/keys/rewrap", json!({})).await?;
         let keys = self.api.get("/v1/admin/keys").await?;
-        self.name("{key}", &keys["keys"][0]["id"])?;
+        self.bind("{key}", &keys["keys"][0]["id"])?;
         self.post("/v1/admin/keys/switch", json!({ "key": self.fill("{key}") })).await?;
         self.get("/healthz").await?;
         self.get("/readyz").await.map(drop)
     }
 
     async fn commands_of_a_run(&mut self) -> Result<()> {
-        self.name("{agent}", &AGENT.into())?;
-        self.name("{prompt}", &NEEDY.into())?;
+        self.bind("{agent}", &AGENT.into())?;
+        self.bind("{prompt}", &NEEDY.into())?;
         let run = self.command("run {agent} {prompt} --detach").await?;
         let mut viewer = self.follow(&run.trim().into()).await?;
         for settle in ["answer {decision} Red", "approve {decision}", "deny {decision}"] {
-            self.name("{decision}", &viewer.until("decision").await?["id"])?;
+            self.bind("{decision}", &viewer.until("decision").await?["id"])?;
             self.command("decisions").await?;
             self.command(settle).await?;
         }
@@ -162,7 +163,7 @@ impl Tour {
 
     async fn other_commands(&mut self) -> Result<()> {
         let token: Value = self.command("token create north --json").await?.parse()?;
-        self.name("{token}", &token["id"])?;
+        self.bind("{token}", &token["id"])?;
         self.commands(&["token list", "token revoke {token}", "budget north", "servers"]).await?;
         self.commands(&["runs", "runs --company north --agent reader", "stop --agent writer"])
             .await?;
@@ -174,9 +175,9 @@ impl Tour {
 
     /// What concerns a finished run and returns little of its text. `end` is its last event's id.
     pub async fn finished_run(&mut self, run: RunId, end: &str) -> Result<()> {
-        self.name("{run}", &json!(run))?;
-        self.name("{end}", &end.into())?;
-        self.name("{agent}", &AGENT.into())?;
+        self.bind("{run}", &json!(run))?;
+        self.bind("{end}", &end.into())?;
+        self.bind("{agent}", &AGENT.into())?;
         for rest in ["", "/events?after={end}", "/calls", "/usage"] {
             self.get(&format!("/v1/runs/{{run}}{rest}")).await?;
         }
@@ -187,7 +188,7 @@ impl Tour {
 
     /// What returns all of a run's text, which is about `bytes` long.
     pub async fn whole_text(&mut self, run: RunId, bytes: usize) -> Result<()> {
-        self.name("{run}", &json!(run))?;
+        self.bind("{run}", &json!(run))?;
         for rest in ["transcript", "events"] {
             let route = format!("/v1/runs/{{run}}/{rest}{WHOLE}");
             let reply = self.fetch(Method::GET, &route, Value::Null).await?;
@@ -200,11 +201,12 @@ impl Tour {
     }
 
     async fn follow(&mut self, run: &Value) -> Result<Viewer> {
-        self.name("{run}", run)?;
+        self.bind("{run}", run)?;
         Viewer::open(&self.api, self.fill("{run}").parse()?, 0).await
     }
 
-    fn name(&mut self, name: &'static str, value: &Value) -> Result<()> {
+    /// From now on, `name` stands for `value`.
+    fn bind(&mut self, name: &'static str, value: &Value) -> Result<()> {
         let value = value.as_str().with_context(|| format!("a reply had no {name}"))?;
         self.names.insert(name, value.into());
         Ok(())

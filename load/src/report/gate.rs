@@ -1,3 +1,5 @@
+//! The conditions that a command must meet.
+
 use serde::{Deserialize, Serialize};
 
 use super::{REGRESSION_LIMIT, Unit};

@@ -84,6 +84,16 @@ impl Arm {
             .into_mut()
     }
 
+    pub fn count(&mut self, key: &str, count: usize) {
+        self.metric(key, count as f64, Unit::Count);
+    }
+
+    /// Adds a count, and gives the gate that allows none.
+    pub fn forbid(&mut self, key: &str, count: usize) -> Gate {
+        self.count(key, count);
+        self.gate(key, Bound::Exactly, 0.0)
+    }
+
     pub fn time(&mut self, key: &str, value: impl Into<Option<Duration>>) -> &mut Metric {
         self.metric(key, value.into().map(|time| time.as_secs_f64() * 1e3), Unit::Ms)
     }

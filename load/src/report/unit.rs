@@ -1,3 +1,5 @@
+//! What a figure counts, and how it is printed.
+
 use serde::{Deserialize, Serialize};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

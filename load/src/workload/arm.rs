@@ -8,7 +8,7 @@ use super::pacer::{Pacer, Tally};
 use super::plan::{Mode, Offer, Operation, Plan};
 use super::stage::{Stage, Variant};
 use crate::Bench;
-use crate::latency::Histogram;
+use crate::latency::Timings;
 use crate::meter::{Meter, Usage};
 use crate::process::Process;
 use crate::report::{Arm, Bound, Gate, Report, Unit};
@@ -167,7 +167,7 @@ fn add_counts(arm: &mut Arm, tally: &Tally) {
         ("dropped", tally.dropped),
         ("operations_not_completed", tally.offered - tally.operations()),
     ] {
-        arm.metric(key, count as f64, Unit::Count);
+        arm.count(key, count);
     }
     let share = tally.reads.count() as f64 / tally.offered_reads as f64;
     arm.metric("reads_completed", share * 100.0, Unit::Percent);
@@ -184,7 +184,7 @@ fn add_costs(arm: &mut Arm, tally: &Tally, usage: &Usage) {
     arm.metric("read_p99", tally.reads.summary().p99_ms, Unit::Ms).watch();
     arm.time("drain", tally.drain);
     if !tally.waves.is_empty() {
-        let mut waves = Histogram::default();
+        let mut waves = Timings::default();
         tally.waves.iter().for_each(|(due, took)| waves.record(*due, *took));
         arm.metric("median_wave_drain", waves.summary().p50_ms, Unit::Ms);
         arm.metric("slowest_wave_drain", waves.summary().max_ms, Unit::Ms);
@@ -194,7 +194,7 @@ fn add_costs(arm: &mut Arm, tally: &Tally, usage: &Usage) {
 fn add_latencies(arm: &mut Arm, tally: &Tally) {
     arm.latency("control", tally.controls.plotted());
     arm.latency("read", tally.reads.plotted());
-    for (key, histogram) in [
+    for (key, timings) in [
         ("read_from_send", &tally.reads_from_send),
         ("write", &tally.writes),
         ("admission", &tally.admissions),
@@ -204,8 +204,8 @@ fn add_latencies(arm: &mut Arm, tally: &Tally) {
         ("run_lease_renewal", &tally.renewals),
         ("pacing_error", &tally.pacing_error),
     ] {
-        if histogram.count() > 0 {
-            arm.latency(key, histogram.summary());
+        if timings.count() > 0 {
+            arm.latency(key, timings.summary());
         }
     }
 }

@@ -43,7 +43,8 @@ pub async fn single(bench: &Bench, options: &Options, mode: Mode) -> Result<Repo
 pub async fn compare(bench: &Bench, options: &Options) -> Result<Report> {
     let mut report = Report::new("compare");
     for mode in [Mode::Steady, Mode::Burst] {
-        let plan = options.plan(mode, if bench.quick { Length::Glimpse } else { Length::Full });
+        let plan =
+            options.plan(mode, if bench.quick { Length::QuickComparison } else { Length::Full });
         plan.describe(&mut report);
         for (variant, name) in ORDER {
             let arm = arm::run(bench, &mut report, plan, variant, name).await?;
@@ -58,7 +59,7 @@ pub async fn compare(bench: &Bench, options: &Options) -> Result<Report> {
 fn judge(report: &mut Report) {
     let (steady, burst) = report.arms.split_at(ORDER.len());
     for arms in [steady, burst] {
-        report.gates.extend(of(arms, Variant::Holdover).flat_map(arm::gates));
+        report.gates.extend(arms_of(arms, Variant::Holdover).flat_map(arm::gates));
         let equal = arms.iter().all(|arm| {
             let whole = ["errors", "operations_not_completed", "controls_not_stored"];
             whole.iter().all(|key| arm.value(key) == Some(0.0))
@@ -92,13 +93,14 @@ fn judge(report: &mut Report) {
     }
 }
 
-fn of(arms: &[Arm], variant: Variant) -> impl Iterator<Item = &Arm> {
+fn arms_of(arms: &[Arm], variant: Variant) -> impl Iterator<Item = &Arm> {
     let variants = ORDER.into_iter().cycle();
     arms.iter().zip(variants).filter(move |(_, (of, _))| *of == variant).map(|(arm, _)| arm)
 }
 
 fn mean(arms: &[Arm], variant: Variant, key: &str) -> Option<f64> {
-    let values: Vec<f64> = of(arms, variant).map(|arm| arm.value(key)).collect::<Option<_>>()?;
+    let values: Vec<f64> =
+        arms_of(arms, variant).map(|arm| arm.value(key)).collect::<Option<_>>()?;
     Some(values.iter().sum::<f64>() / values.len() as f64)
 }
 

@@ -12,7 +12,7 @@ use tokio_util::task::TaskTracker;
 
 use super::plan::{Mode, Offer, Operation};
 use super::stage::{Committed, Stage};
-use crate::latency::Histogram;
+use crate::latency::Timings;
 
 /// As many as a server has.
 const MAX_RUN_THREADS: usize = 8;
@@ -27,17 +27,17 @@ pub struct Tally {
     pub dropped: usize,
     pub errors: usize,
     pub first_error: Option<String>,
-    pub reads: Histogram,
-    pub reads_from_send: Histogram,
-    pub writes: Histogram,
-    pub admissions: Histogram,
-    pub controls: Histogram,
-    pub renewals: Histogram,
-    pub queue: Histogram,
-    pub lock: Histogram,
-    pub execution: Histogram,
+    pub reads: Timings,
+    pub reads_from_send: Timings,
+    pub writes: Timings,
+    pub admissions: Timings,
+    pub controls: Timings,
+    pub renewals: Timings,
+    pub queue: Timings,
+    pub lock: Timings,
+    pub execution: Timings,
     /// How late the pacer sent each offer.
-    pub pacing_error: Histogram,
+    pub pacing_error: Timings,
     pub bytes_stored: usize,
     /// For each wave of a burst, by when it was due: the time until its last control was committed.
     pub waves: BTreeMap<Duration, Duration>,
@@ -49,7 +49,7 @@ impl Tally {
     /// Renewals cost, but do not count.
     pub fn operations(&self) -> usize {
         [&self.reads, &self.writes, &self.admissions, &self.controls]
-            .map(Histogram::count)
+            .map(Timings::count)
             .iter()
             .sum()
     }

@@ -40,7 +40,7 @@ pub struct Options {
 }
 
 fn span(text: &str) -> Result<Duration, String> {
-    let span = humantime::parse_duration(text).map_err(|error| error.to_string())?;
+    let span = holdover_config::duration::parse(text).map_err(|error| error.to_string())?;
     let fits = (TICK..=Duration::from_secs(3600)).contains(&span);
     fits.then_some(span).ok_or_else(|| "must be between 100ms and 1h".into())
 }
@@ -60,7 +60,7 @@ pub enum Length {
     Full,
     Quick,
     /// One of the ten arms that a quick comparison has to fit in.
-    Glimpse,
+    QuickComparison,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -106,8 +106,8 @@ impl Options {
         let (history, duration, interval) = match (length, mode) {
             (Length::Full, _) => (10_000, 65, 5),
             (Length::Quick, _) => (10_000, 15, 5),
-            (Length::Glimpse, Mode::Steady) => (1_000, 1, 5),
-            (Length::Glimpse, Mode::Burst) => (1_000, 1, 1),
+            (Length::QuickComparison, Mode::Steady) => (1_000, 1, 5),
+            (Length::QuickComparison, Mode::Burst) => (1_000, 1, 1),
         };
         Plan {
             mode,

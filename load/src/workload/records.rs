@@ -165,8 +165,9 @@ impl Records {
         let result = ToolResult {
             call_id: format!("call-{}", core.last_command),
             operation_id: "fetch".into(),
-            result: self.text(PAYLOAD_BYTES).into(),
+            result: self.text(PAYLOAD_BYTES),
             is_error: false,
+            read_only: false,
         };
         let command =
             Command::new(core.last_command, CommandType::ToolResult, &result, Timestamp::now());

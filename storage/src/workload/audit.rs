@@ -26,6 +26,7 @@ impl Auditor {
         Ok(Self(client))
     }
 
+    /// Only for a database that is the simulator's own: it replaces one of Postgres's functions.
     pub async fn install(&self) -> Result<(), StorageError> {
         Ok(self.0.batch_execute(include_str!("audit.sql")).await?)
     }

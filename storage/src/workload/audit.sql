@@ -1,5 +1,5 @@
--- Triggers that judge each write as Postgres makes it. They know a writer by its connection, not
--- by anything that its statement says.
+-- Triggers that judge each write as Postgres makes it. They know who writes a checkpoint or ends a
+-- lease by its connection, not by anything that its statement says.
 
 CREATE TABLE audit_breaches (kind text NOT NULL, detail text NOT NULL);
 
@@ -76,13 +76,30 @@ END
 $$;
 CREATE TRIGGER audit_intent AFTER INSERT ON attempts FOR EACH ROW EXECUTE FUNCTION audit_intent();
 
+-- The session that holds a server's lock, if that server's lease is live and it is not the writer.
+CREATE FUNCTION audit_live_peer(server servers) RETURNS integer LANGUAGE sql AS $$
+    SELECT pid FROM pg_locks
+    WHERE locktype = 'advisory' AND mode = 'ExclusiveLock' AND granted
+      AND (classid::bigint << 32 | objid::bigint) = server.lock_key
+      AND (NOT server.busy OR server.expires_at > clock_timestamp())
+      AND NOT audit_is_writer(server.id)
+$$;
+
+-- A takeover first ends the server's sessions, and by then any lease looks over. So that step is
+-- judged too, by a function in the place of Postgres's own. Being stable, it reads the lease as its
+-- caller did, and a renewal that lands in between is not held against the caller.
+ALTER FUNCTION pg_catalog.pg_terminate_backend RENAME TO audit_terminate_backend;
+CREATE FUNCTION pg_terminate_backend(victim integer) RETURNS boolean LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    PERFORM audit_breach('live_leases_taken', format('the lock of server %s was ended', s.id))
+    FROM servers s WHERE audit_live_peer(s) = victim;
+    RETURN audit_terminate_backend(victim);
+END
+$$;
+
 CREATE FUNCTION audit_death() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
-    IF NOT audit_is_writer(OLD.id) AND (NOT OLD.busy OR OLD.expires_at > clock_timestamp()) AND EXISTS (
-        SELECT FROM pg_locks
-        WHERE locktype = 'advisory' AND mode = 'ExclusiveLock' AND granted
-          AND (classid::bigint << 32 | objid::bigint) = OLD.lock_key
-    ) THEN
+    IF audit_live_peer(OLD) IS NOT NULL THEN
         PERFORM audit_breach('live_leases_taken', format('server %s was marked dead', OLD.id));
     END IF;
     RETURN NULL;

@@ -153,7 +153,7 @@ impl Baseline {
         params: Typed<'_>,
     ) -> Result<Phases, StorageError> {
         let asked = Instant::now();
-        let mut transaction = Open(Some(pool.checkout().await?));
+        let mut transaction = Transaction(Some(pool.checkout().await?));
         let begun = Instant::now();
         for statement in ["BEGIN"].into_iter().chain(setting) {
             transaction.client().batch_execute(statement).await?;
@@ -173,11 +173,11 @@ impl Baseline {
 
     async fn query(
         &self,
-        on: &Open,
+        transaction: &Transaction,
         sql: &str,
         params: Typed<'_>,
     ) -> Result<Vec<Row>, StorageError> {
-        let client = on.client();
+        let client = transaction.client();
         Ok(match self.planning {
             Planning::Unprepared => client.query_typed(sql, params).await?,
             Planning::Prepared => {
@@ -189,15 +189,15 @@ impl Baseline {
 }
 
 /// A connection that may be inside a transaction, and is then closed rather than given back.
-struct Open(Option<Object<Manager>>);
+struct Transaction(Option<Object<Manager>>);
 
-impl Open {
+impl Transaction {
     fn client(&self) -> &deadpool_postgres::ClientWrapper {
         &self.0.as_ref().expect("it is let go only after COMMIT").client
     }
 }
 
-impl Drop for Open {
+impl Drop for Transaction {
     fn drop(&mut self) {
         drop(self.0.take().map(Object::take));
     }

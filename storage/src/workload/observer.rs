@@ -92,15 +92,6 @@ impl Observer {
         Ok(self.client.query_one(sql, &[]).await?.try_get(0)?)
     }
 
-    /// The seconds left of the busy server's lease that is nearest to its end.
-    pub async fn lease_margin(&self, schema: &str) -> Result<Option<f64>, StorageError> {
-        let sql = format!(
-            "SELECT /* observer */ extract(epoch FROM min(expires_at) - clock_timestamp())::float8
-             FROM \"{schema}\".servers WHERE busy"
-        );
-        Ok(self.client.query_one(&sql, &[]).await?.try_get(0)?)
-    }
-
     /// A name that no schema has.
     pub fn scratch_name() -> String {
         format!("holdover_load_{}", Uuid::new_v4().simple())

@@ -2,14 +2,61 @@
 
 use std::process::Command;
 
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 use tempfile::TempDir;
 
 use crate::cli::job::Job;
 use crate::harness::*;
 
 /// A machine may be too slow for these, or a debug build too large.
-const COSTS: [&str; 7] =
-    ["takeover", "memory", "pause", "per server core", "runner text", "runner tool", "grew"];
+const COSTS: [&str; 8] = [
+    "takeover",
+    "memory",
+    "pause p99",
+    "per server core",
+    "runner text",
+    "runner tool",
+    "grew",
+    "slowdown",
+];
+
+/// The temporary directory of one command. Each of its Runners names it.
+struct Scratch(TempDir);
+
+impl Scratch {
+    fn new() -> Self {
+        Self(TempDir::with_prefix("holdover-").unwrap())
+    }
+
+    fn start(&self, arguments: &str, more: &[&str]) -> Job {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_holdover"));
+        command.arg("load").args(arguments.split(' ')).args(more).arg("--json");
+        Job::start(command.env("TMPDIR", self.0.path()))
+    }
+
+    /// With their command lines.
+    fn processes(&self) -> Vec<(i32, String)> {
+        let all = procfs::process::all_processes().unwrap().flatten();
+        let all = all.filter_map(|process| Some((process.pid, process.cmdline().ok()?.join(" "))));
+        all.filter(|(_, command)| command.contains(self.0.path().to_str().unwrap())).collect()
+    }
+
+    #[track_caller]
+    fn assert_nothing_is_left(&self) {
+        assert_eq!(self.processes(), []);
+        assert_eq!(std::fs::read_dir(&self.0).unwrap().count(), 0);
+    }
+}
+
+/// A failed test kills its command, which then cannot end its Runners.
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        for (pid, _) in self.processes() {
+            let _ = kill(Pid::from_raw(pid), Signal::SIGKILL);
+        }
+    }
+}
 
 struct Load {
     report: Value,
@@ -18,18 +65,11 @@ struct Load {
 impl Load {
     /// Checks that the exit status follows the gates, and that nothing is left behind.
     async fn run(arguments: &str, more: &[&str]) -> Self {
-        let dir = TempDir::with_prefix("holdover-").unwrap();
-        let mut command = Command::new(env!("CARGO_BIN_EXE_holdover"));
-        command.arg("load").args(arguments.split(' ')).args(more).arg("--json");
-        let finished = Job::start(command.env("TMPDIR", dir.path())).finished().await;
+        let scratch = Scratch::new();
+        let finished = scratch.start(arguments, more).finished().await;
         let report: Value = serde_json::from_str(&finished.stdout).expect(&finished.stderr);
         finished.expect(if report["passed"] == true { 0 } else { 1 });
-
-        let named = dir.path().to_str().unwrap();
-        let processes = procfs::process::all_processes().unwrap().flatten();
-        let mut commands = processes.filter_map(|process| process.cmdline().ok());
-        assert_eq!(commands.find(|words| words.iter().any(|word| word.contains(named))), None);
-        assert_eq!(std::fs::read_dir(&dir).unwrap().count(), 0);
+        scratch.assert_nothing_is_left();
         Self { report }
     }
 
@@ -133,11 +173,38 @@ async fn history_times_routes_and_commands_at_both_sizes() {
 }
 
 #[tokio::test]
+async fn neighbours_times_whole_turns_beside_each_kind() {
+    let load = Load::run("neighbours --crowd 1 --seconds 1", &[]).await;
+    load.assert_correct();
+    assert_eq!(load.report["arms"].as_array().unwrap().len(), 6);
+    assert!((0..6).all(|arm| load.metric(arm, "slowdown") > 0.0));
+}
+
+#[tokio::test]
 async fn chaos_breaks_no_promise() {
     let load = Load::run("chaos --quick --seed 1", &[]).await;
     load.assert_correct();
     assert_eq!((load.metric(0, "all"), load.metric(1, "finished")), (20.0, 6.0));
     assert!(load.metric(1, "claims") > 0.0 && load.metric(1, "tool_requests") > 0.0);
+    assert_eq!(
+        (load.metric(0, "blackout"), load.metric(1, "runners_killed_in_a_turn")),
+        (1.0, 1.0)
+    );
+    assert_eq!(load.metric(1, "kinds_of_commit_seen"), 10.0, "the relay knows a statement no more");
+}
+
+#[tokio::test]
+async fn chaos_that_is_interrupted_leaves_its_logs_and_nothing_else() {
+    let (scratch, logs) = (Scratch::new(), TempDir::new().unwrap());
+    let job = scratch.start("chaos --runs 1 --servers 1 --logs", &[logs.path().to_str().unwrap()]);
+    let is_runner = |(_, command): &(i32, String)| command.contains("--run-id");
+    until("a Runner to start", async || scratch.processes().iter().any(is_runner)).await;
+
+    job.process.signal(Signal::SIGINT);
+
+    job.finished().await.expect(130);
+    scratch.assert_nothing_is_left();
+    assert!(["history.log", "server-1.log"].iter().all(|name| logs.path().join(name).exists()));
 }
 
 #[tokio::test]

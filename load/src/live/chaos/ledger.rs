@@ -1,30 +1,17 @@
-//! The tools' endpoint, which keeps its own account of every request and every effect.
+//! The tools' own account of every request and every effect, and the breaches that it shows.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::Arc;
-use std::time::Duration;
 
-use actix_web::{HttpRequest, HttpResponse, web};
-use anyhow::Result;
 use holdover_storage::CallId;
 use jiff::Timestamp;
-use parking_lot::Mutex;
-use serde::Deserialize;
 use serde_json::{Value, json};
-use tokio::time::sleep;
 
-use super::breach::{Breach, Record};
+use super::breach::{Breach, Findings};
 use super::script::{Call, Tool};
-use crate::live::tool::Endpoint;
-
-#[derive(Deserialize)]
-struct Body {
-    call: CallId,
-    input: Call,
-}
 
 struct Request {
-    body: Body,
+    id: CallId,
+    call: Call,
     key: String,
     at: Timestamp,
     /// False if its key was void.
@@ -32,92 +19,36 @@ struct Request {
 }
 
 #[derive(Default)]
-pub struct Book {
+pub struct Ledger {
     requests: Vec<Request>,
     void_keys: HashSet<String>,
-    /// Once for each time that the operator said "not happened".
-    cleared: Vec<CallId>,
-    /// When the operator first asked for a call that needs its leave, by label.
+    /// The holds of each call for which the operator said "not happened". Each allows one more
+    /// effect, since a frozen server may yet send the request that was thought lost.
+    said_not_happened: HashMap<CallId, HashSet<String>>,
+    /// When the operator first allowed a call that has to wait for that, by label.
     allowed: HashMap<String, Timestamp>,
 }
 
-pub struct Ledger {
-    pub book: Arc<Mutex<Book>>,
-    endpoint: Endpoint,
-}
-
 impl Ledger {
-    pub fn start() -> Result<Self> {
-        let book = Arc::<Mutex<Book>>::default();
-        let shared = web::Data::from(book.clone());
-        let endpoint = Endpoint::start(move |routes| {
-            routes
-                .app_data(shared.clone())
-                .route("/call", web::post().to(call))
-                .route("/receipt", web::post().to(receipt));
-        })?;
-        Ok(Self { book, endpoint })
+    /// Records a request, and says whether to answer it with a result.
+    pub fn enter(&mut self, id: CallId, call: &Call, key: &str) -> bool {
+        let is_first = self.requests_for(call).next().is_none();
+        let (took_effect, at) = (!self.void_keys.contains(key), Timestamp::now());
+        self.requests.push(Request { id, call: call.clone(), key: key.into(), at, took_effect });
+        took_effect && !(is_first && call.fails)
     }
 
-    /// The tools' tables, and their names as an agent's `tools`.
-    pub fn config(&self) -> (String, Value) {
-        let url = &self.endpoint.url;
-        let tools = [
-            (Tool::Once, "effect = 'once'".into()),
-            (Tool::Traceable, format!("effect = 'once'\nreceipt_url = '{url}/receipt'")),
-            (Tool::Idempotent, "effect = 'idempotent'".into()),
-            (Tool::Read, "effect = 'read'".into()),
-            (Tool::Guarded, "effect = 'idempotent'\napproval = true".into()),
-        ];
-        let table = |(tool, rest): &(Tool, String)| {
-            format!("[tools.{tool}]\nurl = '{url}/call'\ntimeout = '5s'\n{rest}\n")
-        };
-        (tools.iter().map(table).collect(), tools.iter().map(|(tool, _)| json!(tool)).collect())
+    /// Says whether a request with this key took effect. If none did, none ever will.
+    pub fn find_or_void(&mut self, key: &str) -> bool {
+        let found = self.requests.iter().any(|request| request.key == key && request.took_effect);
+        if !found {
+            self.void_keys.insert(key.into());
+        }
+        found
     }
-}
 
-fn key(request: &HttpRequest) -> String {
-    let header = request.headers().get("idempotency-key");
-    header.and_then(|key| key.to_str().ok()).unwrap_or_default().to_owned()
-}
-
-async fn call(
-    book: web::Data<Mutex<Book>>,
-    request: HttpRequest,
-    body: web::Json<Body>,
-) -> HttpResponse {
-    let input = body.input.clone();
-    let (first, took_effect) = {
-        let (mut book, key) = (book.lock(), key(&request));
-        let (first, took_effect) =
-            (book.requests_for(&input).is_empty(), !book.void_keys.contains(&key));
-        book.requests.push(Request { body: body.0, key, at: Timestamp::now(), took_effect });
-        (first, took_effect)
-    };
-    sleep(Duration::from_millis(input.delay_ms)).await;
-    // A 4xx for a void key would be a receipt, and would pass for the later attempt's too.
-    if !took_effect || first && input.fails {
-        return HttpResponse::InternalServerError().finish();
-    }
-    HttpResponse::Ok().json(input.result())
-}
-
-async fn receipt(
-    book: web::Data<Mutex<Book>>,
-    request: HttpRequest,
-    body: web::Json<Body>,
-) -> HttpResponse {
-    let (mut book, key) = (book.lock(), key(&request));
-    if book.requests.iter().any(|request| request.key == key && request.took_effect) {
-        return HttpResponse::Ok().json(json!({ "found": true, "result": body.input.result() }));
-    }
-    book.void_keys.insert(key);
-    HttpResponse::Ok().json(json!({ "found": false, "voided": true }))
-}
-
-impl Book {
-    fn requests_for(&self, call: &Call) -> Vec<&Request> {
-        self.requests.iter().filter(|request| request.body.input.label == call.label).collect()
+    fn requests_for(&self, call: &Call) -> impl Iterator<Item = &Request> {
+        self.requests.iter().filter(|request| request.call.label == call.label)
     }
 
     pub fn requests(&self) -> usize {
@@ -128,62 +59,112 @@ impl Book {
         self.allowed.entry(call.label.clone()).or_insert_with(Timestamp::now);
     }
 
-    /// What an honest operator says of a call whose outcome is unknown.
-    pub fn testify(&mut self, call: CallId) -> Value {
-        match self.requests.iter().find(|request| request.body.call == call && request.took_effect)
-        {
-            Some(request) => json!({ "action": "happened", "result": request.body.input.result() }),
+    /// What an honest operator says of a call whose outcome is unknown. `hold` tells holds apart.
+    pub fn resolution(&mut self, id: CallId, hold: &str) -> Value {
+        match self.requests.iter().find(|request| request.id == id && request.took_effect) {
+            Some(request) => json!({ "action": "happened", "result": request.call.result() }),
             None => {
-                self.cleared.push(call);
+                self.said_not_happened.entry(id).or_default().insert(hold.into());
                 json!({ "action": "not_happened" })
             }
         }
     }
 
-    /// `due` says that its run has succeeded.
-    pub fn judge(&self, call: &Call, guard: Option<Breach>, due: bool, record: &Record) {
-        let (label, requests) = (&call.label, self.requests_for(call));
-        let effects: Vec<_> = requests.iter().filter(|request| request.took_effect).collect();
+    pub fn judge(
+        &self,
+        call: &Call,
+        guard: Option<Breach>,
+        run_succeeded: bool,
+        findings: &Findings,
+    ) {
+        let label = &call.label;
+        let effects: Vec<_> = self.requests_for(call).filter(|it| it.took_effect).collect();
         let Some(first) = effects.first() else {
-            if due && !call.denied {
-                record.breach(Breach::EffectsLost, format_args!("{label} was never made"));
+            if run_succeeded && !call.denied {
+                findings.breach(Breach::EffectsLost, format_args!("{label} was never made"));
             }
             return;
         };
-        let cleared = self.cleared.iter().filter(|call| **call == first.body.call).count();
         let repeated = match call.tool {
-            Tool::Once | Tool::Traceable => effects.len() > 1 + cleared,
+            Tool::Once | Tool::Traceable => {
+                effects.len() > 1 + self.said_not_happened.get(&first.id).map_or(0, HashSet::len)
+            }
             Tool::Idempotent | Tool::Guarded => {
-                effects.iter().any(|effect| effect.key != first.key)
+                effects[1..].iter().any(|again| again.key.is_empty() || again.key != first.key)
             }
             Tool::Read => false,
         };
         if repeated {
-            let (tool, times) = (call.tool, effects.len());
-            record.breach(
-                Breach::EffectsRepeated,
-                format_args!("{label}, to {tool}, took effect {times} times"),
-            );
+            let what = format!("{label}, to {}, took effect {} times", call.tool, effects.len());
+            findings.breach(Breach::EffectsRepeated, what);
         }
         if let Some(breach) = guard
             && self.allowed.get(label).is_none_or(|allowed| first.at < *allowed)
         {
-            record.breach(breach, format_args!("{label} was made without leave"));
+            findings.breach(breach, format_args!("{label} was made while it was not allowed"));
         }
     }
 
     /// When a call's nth request comes, it must have n stored attempts.
-    pub fn judge_intents(&self, intents: &[(CallId, Timestamp)], record: &Record) {
+    pub fn judge_intents(&self, intents: &[(CallId, Timestamp)], findings: &Findings) {
         let mut made = HashMap::<CallId, usize>::new();
-        for Request { body, at, .. } in &self.requests {
-            let made = made.entry(body.call).and_modify(|made| *made += 1).or_insert(1);
-            let stored = intents.iter().filter(|(call, stored)| *call == body.call && stored < at);
-            if stored.count() < *made {
-                record.breach(
-                    Breach::CallsBeforeTheirIntent,
-                    format_args!("request {made} of {}", body.input.label),
-                );
+        for Request { id, call, at, .. } in &self.requests {
+            let made = made.entry(*id).and_modify(|made| *made += 1).or_insert(1);
+            if intents.iter().filter(|(of, stored)| of == id && stored < at).count() < *made {
+                let what = format!("request {made} of {}", call.label);
+                findings.breach(Breach::CallsBeforeTheirIntent, what);
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Breach::*;
+    use super::*;
+
+    fn call(tool: Tool) -> Call {
+        Call { label: "c".into(), tool, delay_ms: 0, fails: false, denied: false }
+    }
+
+    /// For a run that succeeded, and made one call with a request for each of `keys`.
+    fn breaches(mut ledger: Ledger, id: CallId, tool: Tool, keys: &[&str]) -> Vec<Breach> {
+        keys.iter().for_each(|key| _ = ledger.enter(id, &call(tool), key));
+        let guard = (tool == Tool::Guarded).then_some(DecisionsIgnored);
+        Findings::of(|findings| ledger.judge(&call(tool), guard, true, findings))
+    }
+
+    #[test]
+    fn an_effect_that_is_lost_repeated_or_not_allowed_is_a_breach() {
+        let of = |tool, keys| breaches(Ledger::default(), CallId::generate(), tool, keys);
+        assert_eq!(of(Tool::Once, &["a"]), []);
+        assert_eq!(of(Tool::Once, &[]), [EffectsLost]);
+        assert_eq!(of(Tool::Once, &["a", "a"]), [EffectsRepeated]);
+        assert_eq!(of(Tool::Idempotent, &["a", "a"]), []);
+        assert_eq!(of(Tool::Idempotent, &["a", "b"]), [EffectsRepeated]);
+        assert_eq!(of(Tool::Idempotent, &["", ""]), [EffectsRepeated]);
+        assert_eq!(of(Tool::Guarded, &["a"]), [DecisionsIgnored]);
+    }
+
+    #[test]
+    fn a_resolution_allows_one_more_effect_however_often_it_is_sent() {
+        let after_one_hold = |keys| {
+            let (mut ledger, id) = (Ledger::default(), CallId::generate());
+            (0..3).for_each(|_| _ = ledger.resolution(id, "hold"));
+            breaches(ledger, id, Tool::Once, keys)
+        };
+        assert_eq!(after_one_hold(&["a", "b"]), []);
+        assert_eq!(after_one_hold(&["a", "b", "c"]), [EffectsRepeated]);
+    }
+
+    #[test]
+    fn each_request_needs_an_earlier_intent_of_its_own() {
+        let (mut ledger, id) = (Ledger::default(), CallId::generate());
+        (0..2).for_each(|_| _ = ledger.enter(id, &call(Tool::Read), "a"));
+        let with = |times: [Timestamp; 2]| {
+            Findings::of(|findings| ledger.judge_intents(&times.map(|at| (id, at)), findings))
+        };
+        assert_eq!(with([Timestamp::MIN, Timestamp::MIN]), []);
+        assert_eq!(with([Timestamp::MIN, Timestamp::MAX]), [CallsBeforeTheirIntent]);
     }
 }

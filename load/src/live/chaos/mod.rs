@@ -1,22 +1,31 @@
 //! Scripted runs on real servers, Runners and Postgres, under faults that a seed chooses.
 //!
-//! No check takes a server's word. The evidence comes from triggers in Postgres, the Runners' files
-//! and locks, the tools' own ledger, the relays, and what each script must leave behind.
+//! [`script`] says what each run must leave behind, and [`operator`] sees it through while
+//! [`nemesis`] deals the faults. What the servers answer is held against evidence from outside
+//! them: triggers in Postgres, the Runners' files and locks, the tools' ledger, and the relays.
 
+mod acks;
 mod breach;
+mod campaign;
+mod client;
+mod database_relay;
+mod disk;
+mod intruder;
 mod ledger;
 mod nemesis;
-mod node;
+mod network;
 mod operator;
 mod relay;
 mod runners;
 mod schedule;
 mod script;
-mod trial;
-mod uplink;
+mod statements;
+mod tools;
+mod traffic;
 mod verdict;
 
 use std::fs;
+use std::io::{Write, stderr};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -27,15 +36,19 @@ use rand::rngs::StdRng;
 use serde_json::json;
 use tempfile::TempDir;
 
-use self::breach::Record;
-use self::ledger::Ledger;
-use self::trial::Trial;
+use self::breach::Findings;
+use self::campaign::Campaign;
+use self::disk::ServerDisk;
+use self::runners::Runners;
+use self::tools::Tools;
 use super::cluster::Cluster;
 use crate::Bench;
 use crate::report::Report;
 
 /// Short, so that many faults outlast it.
 const LEASE: Duration = Duration::from_secs(4);
+/// How long no server is up, and how long idle servers must stay silent.
+const LONGER_THAN_THE_LEASE: Duration = Duration::from_secs(6);
 
 #[derive(Debug, Args)]
 pub struct Chaos {
@@ -57,10 +70,10 @@ pub struct Chaos {
 }
 
 impl Chaos {
-    pub async fn run(&self, bench: &Bench) -> Result<Report> {
+    pub(crate) async fn run(&self, bench: &Bench) -> Result<Report> {
         let seed = self.seed.unwrap_or_else(|| rand::random::<u32>().into());
-        let runs = self.runs.unwrap_or(if bench.quick { 6 } else { 300 }) as usize;
-        let faults = self.faults.unwrap_or(if bench.quick { 20 } else { 1000 }) as usize;
+        let runs = bench.size(self.runs, 300, 6) as usize;
+        let faults = bench.size(self.faults, 1000, 20) as usize;
         let mut report = Report::new("chaos");
         report.setting("seed", seed);
         report.setting("runs", runs);
@@ -70,50 +83,74 @@ impl Chaos {
             fs::create_dir_all(dir).with_context(|| format!("cannot make {}", dir.display()))?;
         }
 
-        let (ledger, record) = (Ledger::start()?, Record::default());
+        let (tools, findings) = (Tools::start()?, Findings::default());
         let workspace = TempDir::with_prefix("holdover-load-")?;
-        let mut cluster = Cluster::new(&bench.database, &config(&ledger, workspace.path()))?;
-        cluster.runner = runners::command(workspace.path())?;
+        let mut cluster = Cluster::new(&bench.database, &config(&tools, workspace.path()))?;
+        let runners = Runners { traces: workspace.path().into(), disk: cluster.runners_dir() };
+        cluster.runner = runners.command()?;
         // A restarted Postgres would pass for one of the cluster's orphans, and be killed.
         let _postgres = bench.database.stop_on_drop();
 
         let mut rng = StdRng::seed_from_u64(seed);
-        let tasks = script::draw_tasks(&mut rng, runs);
-        let trial = Trial {
+        let campaign = Campaign {
             progress: &bench.progress,
             cluster: &cluster,
+            disk: &ServerDisk::new(cluster.dir(), &runners.disk)?,
+            runners: &runners,
             workspace: workspace.path(),
-            ledger: &ledger,
-            record: &record,
-            tasks: &tasks,
+            tools: &tools,
+            findings: &findings,
+            tasks: &script::draw_tasks(&mut rng, runs),
             servers: self.servers,
             faults,
         };
-        let outcome = Box::pin(trial.hold(rng, &mut report)).await;
-        if let Some(dir) = &self.logs {
-            keep_logs(&trial, dir).with_context(|| format!("cannot write in {}", dir.display()))?;
-        }
+        let _logs = self.logs.as_deref().map(|dir| LogKeeper { campaign: &campaign, dir });
+        let outcome = Box::pin(campaign.run(rng, &mut report)).await;
         outcome.with_context(|| format!("with seed {seed}")).map(|()| report)
     }
 }
 
-fn config(ledger: &Ledger, workspace: &Path) -> String {
-    let ((tools, names), workspace) = (ledger.config(), json!(workspace.to_string_lossy()));
+fn config(tools: &Tools, workspace: &Path) -> String {
+    let ((tables, names), workspace) = (tools.config(), json!(workspace.to_string_lossy()));
     let agent = |lifecycle| {
         format!(
             "[agents.{lifecycle}]\nscripted = true\nlifecycle = '{lifecycle}'\nidle_timeout = '3s'\n\
              workspace = {workspace}\ntools = {names}\n"
         )
     };
-    format!("lease = '{}s'\n{tools}{}{}", LEASE.as_secs(), agent("warm"), agent("per-turn"))
+    format!("lease = '{}s'\n{tables}{}{}", LEASE.as_secs(), agent("warm"), agent("per-turn"))
 }
 
-fn keep_logs(trial: &Trial<'_>, dir: &Path) -> Result<()> {
-    fs::write(dir.join("history.log"), trial.record.history())?;
-    for log in trial.logs() {
-        let name =
-            log.strip_prefix(trial.cluster.dir())?.to_string_lossy().replace(['/', ' '], "-");
-        fs::copy(&log, dir.join(name))?;
+/// Copies the logs when it is dropped, so that a campaign which is interrupted leaves them too.
+struct LogKeeper<'a> {
+    campaign: &'a Campaign<'a>,
+    dir: &'a Path,
+}
+
+impl LogKeeper<'_> {
+    fn copy(&self) -> Result<()> {
+        fs::write(self.dir.join("history.log"), self.campaign.findings.history())?;
+        for log in self.campaign.logs() {
+            let name = log.strip_prefix(self.campaign.cluster.dir())?.to_string_lossy();
+            fs::copy(&log, self.dir.join(name.replace(['/', ' '], "-")))?;
+        }
+        Ok(())
     }
-    Ok(())
+}
+
+impl Drop for LogKeeper<'_> {
+    fn drop(&mut self) {
+        if let Err(error) = self.copy() {
+            let _ = writeln!(stderr(), "Cannot keep the logs in {}: {error}", self.dir.display());
+        }
+    }
+}
+
+/// Nothing, if `dir` does not exist yet.
+fn entries(dir: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path())
+}
+
+fn files(dir: &Path, extension: &'static str) -> impl Iterator<Item = PathBuf> + use<> {
+    entries(dir).filter(move |path| path.extension().is_some_and(|it| it == extension))
 }

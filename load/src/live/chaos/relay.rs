@@ -3,7 +3,6 @@
 use std::cell::RefCell;
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
-use std::rc::Rc;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::tcp::{ReadHalf, WriteHalf};
@@ -39,11 +38,9 @@ impl Port {
 
 /// Sees each read before it is passed on. The last is empty.
 pub trait Tap {
-    fn client_sent(&self, _bytes: &[u8]) {}
-    fn backend_sent(&self, _bytes: &[u8]) {}
+    fn client_sent(&self, bytes: &[u8]);
+    fn backend_sent(&self, bytes: &[u8]);
 }
-
-impl Tap for () {}
 
 /// A stretch of network that any number of connections share.
 #[derive(Default)]
@@ -119,20 +116,5 @@ impl Wire {
                 }
             }
         }
-    }
-}
-
-/// The way in to one server, for Runners and peers.
-#[derive(Default)]
-pub struct Door {
-    pub wire: Wire,
-    /// `None` until the server listens.
-    pub server: std::cell::Cell<Option<SocketAddr>>,
-}
-
-impl Door {
-    pub async fn admit(self: Rc<Self>, client: TcpStream) -> io::Result<()> {
-        let server = self.server.get().ok_or(io::ErrorKind::ConnectionRefused)?;
-        self.wire.carry(client, server, &()).await
     }
 }

@@ -3,24 +3,25 @@
 use std::ops::Range;
 use std::time::Duration;
 
+use holdover_storage::dev::Shutdown;
 use rand::RngExt;
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use strum::VariantArray;
 
 use super::LEASE;
-use super::uplink::Commit;
+use super::statements::Commit;
 
 const SERVER_CALM_MS: Range<u64> = 200..1500;
 const DATABASE_CALM_MS: Range<u64> = 3000..15_000;
 const BRIEF_MS: Range<u64> = 50..1500;
 /// How long a fault that is aimed at a commit waits for one.
-const AMBUSH: Duration = Duration::from_secs(2);
+const WAIT_FOR_A_COMMIT: Duration = Duration::from_secs(2);
 
 /// What is done to one server.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, strum::Display, strum::VariantArray)]
 #[strum(serialize_all = "snake_case")]
-pub enum Blow {
+pub enum FaultKind {
     Sigkill,
     Sigterm,
     Sigstop,
@@ -39,7 +40,7 @@ pub enum Blow {
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Fault {
-    pub blow: Blow,
+    pub kind: FaultKind,
     /// It strikes when this has passed, or just after any of `commits`.
     pub calm: Duration,
     pub commits: Vec<Commit>,
@@ -48,7 +49,7 @@ pub struct Fault {
 
 impl Fault {
     pub fn draw(rng: &mut StdRng) -> Self {
-        let blow = *Blow::VARIANTS.choose(rng).expect("there are variants");
+        let kind = *FaultKind::VARIANTS.choose(rng).expect("there are variants");
         let (mut calm, mut commits) = (millis(rng, SERVER_CALM_MS), Vec::new());
         if rng.random_bool(0.5) {
             // The two that come all the time would leave the others no chance.
@@ -57,10 +58,10 @@ impl Fault {
             };
             commits
                 .extend(Commit::VARIANTS.iter().filter(|commit| rng.random_bool(chance(**commit))));
-            calm = AMBUSH;
+            calm = WAIT_FOR_A_COMMIT;
         }
         let past_the_lease = if rng.random_bool(0.15) { LEASE } else { Duration::ZERO };
-        Self { blow, calm, commits, length: past_the_lease + millis(rng, BRIEF_MS) }
+        Self { kind, calm, commits, length: past_the_lease + millis(rng, BRIEF_MS) }
     }
 }
 
@@ -68,12 +69,13 @@ impl Fault {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Outage {
     pub calm: Duration,
-    pub crash: bool,
+    pub how: Shutdown,
 }
 
 impl Outage {
     pub fn draw(rng: &mut StdRng) -> Self {
-        Self { calm: millis(rng, DATABASE_CALM_MS), crash: rng.random() }
+        let how = if rng.random() { Shutdown::Crash } else { Shutdown::Fast };
+        Self { calm: millis(rng, DATABASE_CALM_MS), how }
     }
 }
 

@@ -56,20 +56,28 @@ impl Call {
     }
 }
 
-/// What the agent waits for from its operator. It touches a file to say so.
+/// What the agent is ready to have done to it. It touches a file to say so.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, strum::Display)]
 #[strum(serialize_all = "snake_case")]
 pub enum Cue {
     Steer,
     Pause,
     Stop,
+    /// Of its Runner.
+    Kill,
+    /// Every server is killed.
+    Blackout,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Ending {
     Finish,
-    Stop { force: bool },
+    Stop {
+        force: bool,
+    },
     OverBudget,
+    /// The run fails, and its turn is not played again.
+    RunnerKilled,
 }
 
 #[derive(Debug, Clone)]
@@ -78,9 +86,9 @@ pub struct Script {
     pub ending: Ending,
     pub viewed: bool,
     pub questions: usize,
-    /// With what it would be to make each without leave.
+    /// Each that must wait until it is allowed has the breach that it would be to make it sooner.
     pub calls: Vec<(Call, Option<Breach>)>,
-    /// The transcript but for the user's messages, as [`line`] gives it.
+    /// The transcript but for the user's messages, each as `who: text`.
     pub lines: Vec<String>,
     steps: Vec<String>,
 }
@@ -92,63 +100,80 @@ pub struct Task {
     pub agent: &'static str,
     /// Its runs are all admitted at once.
     pub queued: bool,
+    /// A Runner that is still there when a run has finished is killed, and the next run needs a new one.
+    pub kills_runner_after_turns: bool,
     pub scripts: Vec<Script>,
 }
 
-pub fn draw_tasks(rng: &mut StdRng, mut runs: usize) -> Vec<Task> {
-    let mut tasks = Vec::new();
-    while runs > 0 {
+/// The first task has one run, which waits in mid-turn for the blackout.
+pub fn draw_tasks(rng: &mut StdRng, runs: usize) -> Vec<Task> {
+    let (mut tasks, mut drawn) = (Vec::new(), 0);
+    while drawn < runs {
         let (name, mut scripts) = (format!("t{}", tasks.len()), Vec::new());
-        for number in 0..rng.random_range(1..=MAX_RUNS_PER_TASK).min(runs) {
-            scripts.push(Script::draw(rng, format!("{name}-r{number}"), &scripts));
+        let length = if drawn == 0 { 1 } else { rng.random_range(1..=MAX_RUNS_PER_TASK) };
+        for number in 0..length.min(runs - drawn) {
+            scripts.push(Script::draw(rng, format!("{name}-r{number}"), drawn + number, &scripts));
         }
-        runs -= scripts.len();
-        let agent = if rng.random() { "warm" } else { "per-turn" };
-        tasks.push(Task { name, agent, queued: rng.random(), scripts });
+        drawn += scripts.len();
+        let (agent, queued) =
+            (if rng.random() { "warm" } else { "per-turn" }, rng.random_bool(0.5));
+        // With a run queued, the Runner may already be in that one's turn.
+        let kills_runner_after_turns = !queued && rng.random_bool(0.5);
+        tasks.push(Task { name, agent, queued, kills_runner_after_turns, scripts });
     }
     tasks
 }
 
-/// One message of a transcript. A call that has no result gives the start of one that has.
-pub fn line(message: &Value) -> String {
-    let who = message["tool"].as_str().unwrap_or("agent");
-    let text = if message["is_error"] == true { Some("error") } else { message["text"].as_str() };
-    format!("{who}: {}", text.unwrap_or_default())
+/// One of the four parts of a script, each of which follows some text.
+#[derive(Clone, Copy)]
+enum Part {
+    Call(Tool),
+    /// A pause, a steer or a question.
+    Consult,
 }
 
 impl Script {
-    /// A request that a frozen server takes up late must not meet a later step of the same kind.
+    /// `index` counts the runs of all tasks, and `earlier` are those of its own.
+    ///
+    /// A request that a frozen server carries out late must not meet a later step of the same kind.
     /// So a run has at most one steer and one plain `once` call, and a task one pause.
-    fn draw(rng: &mut StdRng, name: String, earlier: &[Self]) -> Self {
-        let ending = match rng.random_range(0..20) {
-            0..4 => Ending::Stop { force: false },
-            4 => Ending::Stop { force: true },
-            5 => Ending::OverBudget,
-            _ => Ending::Finish,
+    fn draw(rng: &mut StdRng, name: String, index: usize, earlier: &[Self]) -> Self {
+        // Not at random, so that even a few runs have most endings.
+        let (ending, cut_short_by) = match index % 20 {
+            1 | 11 => (Ending::RunnerKilled, Some(Cue::Kill)),
+            2 | 7 | 12 | 17 => (Ending::Stop { force: false }, Some(Cue::Stop)),
+            9 => (Ending::Stop { force: true }, Some(Cue::Stop)),
+            4 => (Ending::OverBudget, None),
+            _ => (Ending::Finish, None),
         };
         let (calls, lines, steps) = (Vec::new(), Vec::new(), vec!["pace 40".into()]);
         let mut script =
             Self { name, ending, viewed: rng.random(), questions: 0, calls, lines, steps };
         let prompts: Vec<_> = earlier.iter().map(Self::prompt).collect();
         script.says("history", json!(prompts));
+        if index == 0 {
+            script.touch(Cue::Blackout);
+            script.wait_at_gate(Cue::Blackout);
+        }
 
-        let mut parts = vec![Some(Tool::Once), None];
+        let mut parts = vec![Part::Call(Tool::Once), Part::Consult];
         let others = [Tool::Traceable, Tool::Idempotent, Tool::Read, Tool::Guarded];
-        parts.extend(others.sample(rng, 2).copied().map(Some));
-        let (shift, stop_at) = (rng.random_range(0..parts.len()), rng.random_range(0..parts.len()));
+        parts.extend(others.sample(rng, 2).copied().map(Part::Call));
+        let (shift, cut_at) = (rng.random_range(0..parts.len()), rng.random_range(0..parts.len()));
         parts.rotate_left(shift);
         for (place, part) in parts.into_iter().enumerate() {
-            if place == stop_at && matches!(ending, Ending::Stop { .. }) {
-                script.touch(Cue::Stop);
-            }
-            // A Runner stores an ACK only along with a later event.
-            for _ in 0..2 {
+            // Two messages, because a Runner stores an ACK only along with a later event.
+            let cut_before = (place == cut_at).then(|| rng.random_range(0..2));
+            for message in 0..2 {
+                if let Some(cue) = cut_short_by.filter(|_| cut_before == Some(message)) {
+                    script.touch(cue);
+                }
                 let words = rng.random_range(1..6);
                 script.says(&format!("say {words}"), (0..words).map(word).collect::<String>());
             }
             match part {
-                Some(tool) => script.call(rng, tool, None),
-                None => script.consult(rng, earlier.is_empty()),
+                Part::Call(tool) => script.call(rng, tool, None),
+                Part::Consult => script.consult(rng, earlier.is_empty()),
             }
         }
         script.end(rng);
@@ -158,7 +183,7 @@ impl Script {
     fn consult(&mut self, rng: &mut StdRng, may_pause: bool) {
         if may_pause && rng.random_bool(0.25) {
             self.touch(Cue::Pause);
-            self.steps.push(format!("gate {}", self.gate(Cue::Pause)));
+            self.wait_at_gate(Cue::Pause);
             self.call(rng, Tool::Read, Some(Breach::PausesIgnored));
         } else if rng.random() {
             self.touch(Cue::Steer);
@@ -177,9 +202,11 @@ impl Script {
                 self.lines.push(r#"paperclip_finish: {"accepted":true}"#.into());
             }
             Ending::Stop { .. } => {
-                self.steps.push(format!("gate {}", self.gate(Cue::Stop)));
+                self.wait_at_gate(Cue::Stop);
                 self.call(rng, Tool::Read, Some(Breach::StopsIgnored));
             }
+            // Nobody opens it.
+            Ending::RunnerKilled => self.wait_at_gate(Cue::Kill),
             Ending::OverBudget => self.call(rng, Tool::Read, Some(Breach::BudgetsIgnored)),
         }
     }
@@ -206,13 +233,17 @@ impl Script {
         self.steps.push(format!("touch {}", self.cue(cue)));
     }
 
+    fn wait_at_gate(&mut self, cue: Cue) {
+        self.steps.push(format!("gate {}", self.gate(cue)));
+    }
+
     pub fn cue(&self, cue: Cue) -> String {
         format!("{}-{cue}", self.name)
     }
 
-    /// The file that the operator makes once its request has been accepted.
+    /// The file that lets the agent go on, once its cue has been acted on.
     pub fn gate(&self, cue: Cue) -> String {
-        format!("{}-{cue}-accepted", self.name)
+        format!("{}-{cue}-done", self.name)
     }
 
     pub fn steer(&self) -> String {

@@ -5,11 +5,12 @@ use clap::{Args, value_parser};
 use serde_json::json;
 use tokio::time::Instant;
 
-use super::cluster::{Api, Cluster};
+use super::api::Api;
+use super::cluster::Cluster;
 use super::tool::Tool;
 use super::viewer::Viewer;
 use crate::Bench;
-use crate::latency::Histogram;
+use crate::latency::Timings;
 use crate::report::{Arm, Bound, Gate, Report, Unit};
 
 const MIN_RATE_RATIO: f64 = 50.0;
@@ -36,7 +37,7 @@ pub struct Plan {
 
 impl Race {
     /// A bad command should come to light before any load.
-    pub fn plan(&self, quick: bool, report: &mut Report) -> Result<Plan> {
+    pub fn plan(&self, bench: &Bench, report: &mut Report) -> Result<Plan> {
         let command = |given: &String| {
             let whole = std::path::Path::new(given).is_file().then(|| vec![given.clone()]);
             let mut words = whole.or_else(|| shlex::split(given)).unwrap_or_default();
@@ -47,8 +48,8 @@ impl Race {
         };
         let plan = Plan {
             paperclip: self.paperclip_runner.as_ref().map(command).transpose()?,
-            deltas: self.runner_deltas.unwrap_or(if quick { 1000 } else { 4000 }) as usize,
-            calls: self.tool_calls.unwrap_or(if quick { 5 } else { 20 }) as usize,
+            deltas: bench.size(self.runner_deltas, 4000, 1000) as usize,
+            calls: bench.size(self.tool_calls, 20, 5) as usize,
         };
         report.setting("runner_deltas", plan.deltas);
         report.setting("tool_calls", plan.calls);
@@ -71,7 +72,7 @@ pub async fn race(bench: &Bench, plan: &Plan, report: &mut Report) -> Result<()>
     let _server = cluster.add_server().await?;
 
     bench.progress.step("Timing the built-in Runner");
-    let ours = lap(&cluster.api, "built-in", plan, &tool, &mut report.gates).await?;
+    let ours = time_runner(&cluster.api, "built-in", plan, &tool, &mut report.gates).await?;
     let figures = |arm: &Arm| arm.value("text_time").zip(arm.value("tool_round_trip"));
     let our_figures = figures(&ours);
     report.arms.push(ours);
@@ -80,7 +81,7 @@ pub async fn race(bench: &Bench, plan: &Plan, report: &mut Report) -> Result<()>
         return Ok(());
     }
     bench.progress.step("Timing Paperclip's Runner");
-    let theirs = lap(&cluster.api, "paperclip", plan, &tool, &mut report.gates).await?;
+    let theirs = time_runner(&cluster.api, "paperclip", plan, &tool, &mut report.gates).await?;
     let (ours, baseline) = our_figures.zip(figures(&theirs)).context("a Runner was not timed")?;
     for (key, ratio, limit) in [
         ("runner_text_time", baseline.0 / ours.0, MIN_RATE_RATIO),
@@ -101,7 +102,7 @@ pub async fn race(bench: &Bench, plan: &Plan, report: &mut Report) -> Result<()>
 
 /// One run of tool calls, and one of text. The text's clock starts at a tool call, since that is a
 /// moment which a viewer cannot be late for.
-async fn lap(
+async fn time_runner(
     api: &Api,
     agent: &str,
     plan: &Plan,
@@ -119,7 +120,7 @@ async fn lap(
     };
 
     let calls = succeed(&mut follow(vec!["tool noop"; plan.calls + 1].join(";")).await?).await?;
-    let mut trips = Histogram::default();
+    let mut trips = Timings::default();
     for pair in calls.windows(2) {
         trips.record(pair[1] - calls[0], pair[1] - pair[0]);
     }
@@ -135,12 +136,12 @@ async fn lap(
     arm.time("text_time", took);
     arm.metric("rate", plan.deltas as f64 / took.as_secs_f64(), Unit::PerSecond);
     arm.metric("tool_round_trip", trips.summary().p50_ms, Unit::Ms).watch();
-    arm.metric("round_trips", trips.count() as f64, Unit::Count);
+    arm.count("round_trips", trips.count());
     arm.latency("round_trip", trips.plotted());
-    let faults = viewer.reader.faults(plan.deltas);
-    let wrong = faults.lost + faults.repeated + faults.misplaced;
-    arm.metric("deltas_wrong", wrong as f64, Unit::Count);
-    gates.push(arm.gate("deltas_wrong", Bound::Exactly, 0.0));
+    let anomalies = viewer.reader.anomalies(plan.deltas);
+    gates.push(
+        arm.forbid("deltas_wrong", anomalies.lost + anomalies.repeated + anomalies.misplaced),
+    );
     gates.push(arm.gate("round_trips", Bound::Exactly, plan.calls as f64));
     Ok(arm)
 }
