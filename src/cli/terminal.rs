@@ -57,19 +57,20 @@ pub fn wants_colour(stream: impl IsTerminal) -> bool {
 
 /// For a table's cell or a label, where a line break could forge a row.
 pub fn one_line(text: &str) -> String {
-    escape(text.chars(), &[])
+    escape(text, &[])
 }
 
 /// Text whose only control characters are line ends and tabs.
 fn inert(text: &str) -> String {
-    escape(text.chars().filter(|&c| c != '\r'), &['\n', '\t'])
+    // A carriage return at the end may be the first half of a line end that is streamed in two.
+    escape(text.replace("\r\n", "\n").trim_end_matches('\r'), &['\n', '\t'])
 }
 
 /// The escapes are JSON's, so that JSON text keeps its meaning.
-fn escape(text: impl Iterator<Item = char>, allowed: &[char]) -> String {
+fn escape(text: &str, allowed: &[char]) -> String {
     let reorders = |c| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     let mut safe = String::new();
-    for c in text {
+    for c in text.chars() {
         match c {
             c if allowed.contains(&c) || !(c.is_control() || reorders(c)) => safe.push(c),
             '\n' => safe.push_str("\\n"),
@@ -96,6 +97,7 @@ mod tests {
     #[test]
     fn controls_are_shown_and_other_text_is_untouched() {
         assert_eq!(inert(HOSTILE), "a\\u001b]0;x\\u0007\\u009b2J\\u007f\\u202e\n\tб語👩‍💻");
+        assert_eq!(inert("one\rtwo\r"), "one\\u000dtwo");
         assert_eq!(one_line("a\nb\tc"), "a\\nb\\u0009c");
     }
 

@@ -28,7 +28,7 @@ await play(async (page) => {
   await page.getByLabel("Message").fill("turn left");
   await button(page, "Steer").click();
   await page.locator(".message.agent").getByText("turn left").waitFor();
-  await page.waitForFunction('document.querySelector("textarea[aria-label=Message]").value === ""');
+  await page.locator(".composer textarea:placeholder-shown").waitFor();
 
   await page.getByLabel("Message").fill("tool refund; finish");
   await button(page, "Queue follow-up").click();
@@ -41,6 +41,8 @@ await play(async (page) => {
   await confirm(page, "Stop");
   await confirm(page, "Force stop");
   await says(page, "Stopped by operator");
+  const { messages } = await api("GET", `/v1/runs/${held}/transcript`);
+  assert.equal(messages.filter((/** @type {any} */ it) => it.role === "user" && it.text === "turn left").length, 1);
 
   await page.goto(behind);
   await says(page, "Paused");
