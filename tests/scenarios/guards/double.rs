@@ -4,10 +4,11 @@ use std::ffi::OsStr;
 
 use futures::{SinkExt, StreamExt};
 use holdover_protocol::channel::Channel;
+use holdover_protocol::codec::Codec;
 use holdover_protocol::credential::{Credential, nonce};
 use holdover_protocol::event::Event;
 use holdover_protocol::handshake::{Claims, CredentialKind, Hello, Resume, respond};
-use holdover_protocol::message::{Codec, FromRunner, Pong, ToRunner};
+use holdover_protocol::message::{FromRunner, Pong, ToRunner};
 use holdover_protocol::{CONNECT_PATH, Identity, TICKET_VARIABLE, VERSION};
 use tokio::net::TcpStream;
 use tokio_tungstenite::WebSocketStream;

@@ -1,6 +1,8 @@
 //! What is past a limit is refused, by a server that has little memory to spare.
 
+use std::cell::Cell;
 use std::process::Command;
+use std::time::{Duration, Instant};
 
 use actix_web::HttpResponse;
 use actix_web::web::{Bytes, post};
@@ -18,6 +20,8 @@ const MIB: usize = 1 << 20;
 const SPARE_BYTES: u64 = 128 << 20;
 /// More than the server could hold.
 const ENDLESS_BYTES: usize = 1024 * MIB;
+const UNPROVEN_SOCKETS: usize = 1024;
+const TIME_FOR_A_HELLO: Duration = Duration::from_millis(1800);
 
 /// From now on the server aborts if it takes more than [`SPARE_BYTES`] of further memory.
 fn cap_memory(server: &Server) {
@@ -142,12 +146,16 @@ async fn sockets_that_prove_nothing_are_closed_however_many_come() {
     server.follow(&run).reads("Begun.").await;
     cap_memory(&server);
 
+    let (began, let_in) = (Instant::now(), Cell::new(0));
     let silent = async || {
         if let Some(mut socket) = Socket::open(&server, &run).await {
+            let_in.set(let_in.get() + 1);
+            // No place is free until the first has had its time. A slow machine only adds to that.
+            assert!(let_in.get() <= UNPROVEN_SOCKETS || began.elapsed() >= TIME_FOR_A_HELLO);
             assert_eq!(socket.next().await, None);
         }
     };
-    let crowd = join_all((0..1024 + 200).map(|_| silent()));
+    let crowd = join_all((0..UNPROVEN_SOCKETS + 200).map(|_| silent()));
     world.workspace.touch("go");
     assert_eq!(tokio::join!(crowd, server.succeeded(&run)).1["generation"], 1);
     // Each has given its place back.
