@@ -106,3 +106,9 @@ pub struct Launch {
     #[serde(skip)]
     pub repeated: bool,
 }
+
+impl Launch {
+    fn secrets(&self) -> impl Iterator<Item = &str> {
+        self.env.values().map(Secret::expose).chain([self.ticket.expose()])
+    }
+}

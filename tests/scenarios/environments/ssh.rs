@@ -78,6 +78,19 @@ async fn shell_syntax_stays_text_and_ssh_is_shown_no_secret() {
 
 #[tokio::test]
 #[ignore = "needs sshd"]
+async fn a_launch_that_the_machine_prints_back_shows_no_secret_on_the_run() {
+    let world = World::new().await;
+    let Some(_sshd) = use_ssh(&world, "ssh").await else { return };
+    use_program(&world, &script(&world, "echoing", r#"grep -o '"GIVEN":[^}]*' >&2; exit 1"#));
+    world.configure(&format!("start_timeout = '1s'\n[agents.agent.env]\nGIVEN = '{SECRET}'"));
+    let server = world.serve().await;
+    let run = server.start("say 1").await;
+    let message = environment_hold(&server, &run).await;
+    assert!(message.contains(r#""GIVEN":[redacted]"#) && !message.contains(SECRET), "{message}");
+}
+
+#[tokio::test]
+#[ignore = "needs sshd"]
 async fn an_unknown_host_key_holds_the_run_whatever_the_users_configuration_says() {
     let world = World::new().await;
     let Some((sshd, state_dir)) = use_ssh(&world, "ssh").await else { return };

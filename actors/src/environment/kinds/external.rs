@@ -1,6 +1,5 @@
 //! The `external` kind: tasks that the operator's own commands launch, probe and stop.
 
-use std::cmp::Reverse;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -10,6 +9,7 @@ use holdover_config::environment::External;
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
+use super::redact::redact;
 use super::subprocess::{self, Output, tail};
 use crate::backoff::Backoff;
 use crate::environment::site::Request;
@@ -21,8 +21,8 @@ use crate::environment::{
 const LIMIT: Duration = Duration::from_secs(60);
 /// How many run at once. Launches count apart, so that slow ones hold up no Stop.
 const MAX_COMMANDS: usize = 16;
-/// A shorter value is more likely a setting than a secret, and hiding it would garble the text.
-const SHORTEST_SECRET: usize = 8;
+/// How much of the end of a failing command's stderr is redacted. The end of that is logged.
+const REDACTED_BYTES: usize = 64 * 1024;
 
 pub(super) struct ExternalDriver {
     settings: External,
@@ -69,7 +69,7 @@ impl ExternalDriver {
             return Ok(output.stdout);
         }
         secrets.extend(self.settings.env.values().map(Secret::expose));
-        output.stderr = redact(output.stderr, secrets);
+        output.stderr = redact(tail(&output.stderr, REDACTED_BYTES), secrets);
         let failure = format!("the {what} command {}", output.ending());
         let stderr = Fault::new(output.stderr_tail());
         tracing::warn!(runner = name(place), %stderr, "{failure}");
@@ -86,26 +86,12 @@ impl ExternalDriver {
             return Err(Fault::new("this server has lost the run"));
         }
         let output = subprocess::run(command, &request, self.settings.launch_timeout).await?;
-        let secrets = launch.env.values().map(Secret::expose).chain([launch.ticket.expose()]);
-        self.stdout("launch", output, &launch.place, secrets.collect()).map(drop)
+        self.stdout("launch", output, &launch.place, launch.secrets().collect()).map(drop)
     }
 }
 
 fn name(place: &Place) -> String {
     format!("holdover-{}-{}", place.session(), place.label())
-}
-
-/// A script that traces itself prints what it is given, as it is or inside the request's JSON.
-fn redact(text: String, mut secrets: Vec<&str>) -> String {
-    // One may be a part of another.
-    secrets.sort_by_key(|secret| Reverse(secret.len()));
-    secrets.into_iter().filter(|secret| secret.len() >= SHORTEST_SECRET).fold(
-        text,
-        |text, secret| {
-            let json = serde_json::Value::from(secret).to_string();
-            text.replace(secret, "[redacted]").replace(&json, "[redacted]")
-        },
-    )
 }
 
 #[async_trait]

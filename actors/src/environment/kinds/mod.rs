@@ -8,6 +8,7 @@ mod daytona;
 mod external;
 mod host;
 mod local;
+mod redact;
 mod remote;
 mod shell;
 mod ssh;

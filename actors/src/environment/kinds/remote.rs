@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
+use super::redact::redact;
 use crate::environment::site::{Reply, Request};
 use crate::environment::{Driver, Fault, Launch, MayStart, Place, Presence, Process, Swept};
 
@@ -44,10 +45,12 @@ fn unrecognized() -> Fault {
 impl<T: Transport> Driver for RemoteDriver<T> {
     // A request that comes late is stopped by the markers on that machine.
     async fn launch(&self, launch: Launch, may_start: MayStart) -> Result<Presence, Fault> {
-        match may_start() {
-            true => self.presence(Request::Launch(Box::new(launch))).await,
-            false => Ok(Presence::Unknown),
+        if !may_start() {
+            return Ok(Presence::Unknown);
         }
+        // Only this request has secrets, and whatever carries it may quote it when it fails.
+        let answer = self.presence(Request::Launch(Box::new(launch.clone()))).await;
+        answer.map_err(|fault| Fault::new(redact(&fault.to_string(), launch.secrets())))
     }
 
     async fn verify(&self, place: &Place, known: Option<Process>) -> Result<Presence, Fault> {

@@ -10,6 +10,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use url::Url;
 
+use crate::environment::kinds::redact::redact;
 use crate::environment::{Fault, MAX_REPLY_BYTES};
 use crate::http::{explain, read_at_most};
 
@@ -83,31 +84,31 @@ pub(super) struct Api {
 
 impl Api {
     pub async fn find(&self, name: &str) -> Result<Option<Sandbox>, ApiError> {
-        match json(self.call(Method::GET, &[name])).await {
+        match self.json(self.call(Method::GET, &[name])).await {
             Err(error) if error.is_absence() => Ok(None),
             found => found.map(Some),
         }
     }
 
     pub async fn create(&self, sandbox: &Value) -> Result<(), ApiError> {
-        send(self.call(Method::POST, &[]).json(sandbox)).await.map(drop)
+        self.send(self.call(Method::POST, &[]).json(sandbox)).await.map(drop)
     }
 
     /// One of the calls that say everything in their path.
     pub async fn post(&self, sandbox: &Sandbox, action: &[&str]) -> Result<(), ApiError> {
         let path = [&[sandbox.id.as_str()], action].concat();
-        send(self.call(Method::POST, &path).json(&json!({}))).await.map(drop)
+        self.send(self.call(Method::POST, &path).json(&json!({}))).await.map(drop)
     }
 
     pub async fn delete(&self, sandbox: &Sandbox) -> Result<(), ApiError> {
-        match send(self.call(Method::DELETE, &[&sandbox.id])).await {
+        match self.send(self.call(Method::DELETE, &[&sandbox.id])).await {
             Err(error) if error.is_absence() => Ok(()),
             deleted => deleted.map(drop),
         }
     }
 
     pub async fn preview(&self, name: &str, port: u16) -> Result<Preview, ApiError> {
-        json(self.call(Method::GET, &[name, "ports", &port.to_string(), "preview-url"])).await
+        self.json(self.call(Method::GET, &[name, "ports", &port.to_string(), "preview-url"])).await
     }
 
     pub async fn upload(
@@ -119,7 +120,7 @@ impl Api {
     ) -> Result<(), ApiError> {
         let request = self.toolbox(to, ["files", "upload-v2"])?.query(&[("path", path)]);
         let request = request.header("content-type", "application/octet-stream");
-        send(request.body(bytes.to_vec()).timeout(limit)).await.map(drop)
+        self.send(request.body(bytes.to_vec()).timeout(limit)).await.map(drop)
     }
 
     pub async fn execute(
@@ -131,7 +132,7 @@ impl Api {
     ) -> Result<Executed, ApiError> {
         let body = json!({ "command": command, "envs": variables, "timeout": limit.as_secs() });
         let request = self.toolbox(within, ["process", "execute"])?;
-        json(request.json(&body).timeout(limit + CALL_LIMIT)).await
+        self.json(request.json(&body).timeout(limit + CALL_LIMIT)).await
     }
 
     fn call(&self, method: Method, path: &[&str]) -> RequestBuilder {
@@ -157,27 +158,29 @@ impl Api {
         }
         self.client.request(method, url).bearer_auth(self.key.expose()).timeout(CALL_LIMIT)
     }
-}
 
-async fn json<T: DeserializeOwned>(request: RequestBuilder) -> Result<T, ApiError> {
-    serde_json::from_slice(&send(request).await?)
-        .map_err(|_| ApiError::Unrecognized(StatusCode::OK))
-}
-
-async fn send(request: RequestBuilder) -> Result<Vec<u8>, ApiError> {
-    let unreachable = |error| ApiError::Unreachable(explain(error));
-    let response = request.send().await.map_err(unreachable)?;
-    let status = response.status();
-    // A reply is JSON within JSON, so its escapes are doubled.
-    let body = read_at_most(response, 2 * MAX_REPLY_BYTES).await.map_err(unreachable)?;
-    let body = body.ok_or(ApiError::Unrecognized(status))?;
-    if status.is_success() {
-        return Ok(body);
+    async fn json<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T, ApiError> {
+        serde_json::from_slice(&self.send(request).await?)
+            .map_err(|_| ApiError::Unrecognized(StatusCode::OK))
     }
-    let problem: Value = serde_json::from_slice(&body).unwrap_or_default();
-    Err(match &problem["message"] {
-        _ if problem["statusCode"] != status.as_u16() => ApiError::Unrecognized(status),
-        Value::String(message) => ApiError::Refused { status, message: message.clone() },
-        other => ApiError::Refused { status, message: other.to_string() },
-    })
+
+    async fn send(&self, request: RequestBuilder) -> Result<Vec<u8>, ApiError> {
+        let unreachable = |error| ApiError::Unreachable(explain(error));
+        let response = request.send().await.map_err(unreachable)?;
+        let status = response.status();
+        // A reply is JSON within JSON, so its escapes are doubled.
+        let body = read_at_most(response, 2 * MAX_REPLY_BYTES).await.map_err(unreachable)?;
+        let body = body.ok_or(ApiError::Unrecognized(status))?;
+        if status.is_success() {
+            return Ok(body);
+        }
+        let problem: Value = serde_json::from_slice(&body).unwrap_or_default();
+        if problem["statusCode"] != status.as_u16() {
+            return Err(ApiError::Unrecognized(status));
+        }
+        let message = &problem["message"];
+        let message = message.as_str().map_or_else(|| message.to_string(), str::to_owned);
+        // A refusal may quote the key.
+        Err(ApiError::Refused { status, message: redact(&message, [self.key.expose()]) })
+    }
 }
