@@ -59,12 +59,10 @@ impl Controller {
     ) -> Result<Import, RequestError> {
         let controller = self.clone();
         self.detached(async move {
-            let read = tokio::task::spawn_blocking(move || {
+            let read = blocking(move || {
                 File::parse(json.as_ref()).map(|file| (Process::of_runner(&file.identity), file))
             });
-            let ended =
-                |error: tokio::task::JoinError| StorageError::Unavailable(error.to_string());
-            let (process, file) = read.await.map_err(ended)??;
+            let (process, file) = read.await?;
             controller.import_file(request, file, process).await
         })
         .await
@@ -86,9 +84,12 @@ impl Controller {
             found => Ok::<_, RequestError>(found.map(|(run, _)| Import { run, findings: None })),
         };
         if let Some(import) = earlier().await? {
+            // Even freeing it takes a while.
+            tokio::task::spawn_blocking(move || drop(file));
             return Ok(import);
         }
-        match self.store_evidence(request, file.check(now())?, &binding, process).await {
+        let evidence = blocking(move || file.check(now())).await?;
+        match self.store_evidence(request, evidence, &binding, process).await {
             Err(RequestError::Storage(StorageError::Conflict)) => {
                 earlier().await?.ok_or(Refusal::TaskExists.into())
             }
@@ -103,7 +104,8 @@ impl Controller {
         binding: &str,
         process: Option<Process>,
     ) -> Result<Import, RequestError> {
-        let (node, run, foreign_run) = (self.node(), RunId::generate(), &evidence.identity.run_id);
+        let (node, run) = (self.node(), RunId::generate());
+        let foreign_run = &evidence.identity.run_id.clone();
         let request = RunRequest {
             agent,
             task,
@@ -154,19 +156,26 @@ impl Controller {
             refusals: 0,
             dismissed: false,
         });
-        let here = node.surroundings.clone();
-        let (writes, uncertain_calls) =
-            Machine::import(fence, lineage, spec.clone(), runner, &evidence, here, now())?;
         let lacks = |tool: &&String| !is_finish_tool(tool) && !spec.agent.tools.contains_key(*tool);
-        let findings = Findings {
-            missing_events: evidence.acked - evidence.events.len() as u64,
-            uncertain_calls: uncertain_calls.len(),
-            missing_tools: evidence.catalog.iter().filter(lacks).cloned().collect(),
-            runner_verified: process.is_some(),
-        };
+        let missing_tools = evidence.catalog.iter().filter(lacks).cloned().collect();
+        let missing_events = evidence.acked - evidence.events.len() as u64;
 
         let key = &session.key;
-        let mut checkpoint = seal(writes, key, fence, lineage.session, 1);
+        let replay = {
+            let (spec, here, key) = (spec.clone(), node.surroundings.clone(), key.clone());
+            blocking(move || {
+                let (writes, uncertain_calls) =
+                    Machine::import(fence, lineage, spec, runner, &evidence, here, now())?;
+                Ok((seal(writes, &key, fence, lineage.session, 1), uncertain_calls))
+            })
+        };
+        let (mut checkpoint, uncertain_calls) = replay.await?;
+        let findings = Findings {
+            missing_events,
+            uncertain_calls: uncertain_calls.len(),
+            missing_tools,
+            runner_verified: process.is_some(),
+        };
         checkpoint.added_parts.push((SPEC_PART, key.seal(Slot::Part(SPEC_PART), &spec)));
         let kept = KeptRequest { metadata: spec.metadata.clone(), digest: binding.into() };
         let imported = ImportedRun {
@@ -186,4 +195,12 @@ impl Controller {
         boot.enforce_budget(spec.company.as_str());
         Ok(Import { run, findings: Some(findings) })
     }
+}
+
+/// Works on a file on another thread. This one renews the lease and writes every run's checkpoints.
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, Refusal> + Send + 'static,
+) -> Result<T, RequestError> {
+    let done = tokio::task::spawn_blocking(work).await;
+    Ok(done.map_err(|error| StorageError::Unavailable(error.to_string()))??)
 }
