@@ -5,7 +5,7 @@ use actix_web::http::header;
 use actix_web::{FromRequest, HttpRequest};
 use futures::future::LocalBoxFuture;
 use holdover_config::Name;
-use holdover_storage::{Access, RunId, RunRecord, TokenRecord};
+use holdover_storage::{Access, RunId, RunRecord, TokenId, TokenRecord};
 use subtle::ConstantTimeEq;
 
 use super::problem::{Code, Problem};
@@ -56,6 +56,14 @@ impl Caller {
         match self {
             Self::Operator => None,
             Self::Company(token) => Some(&token.company),
+        }
+    }
+
+    /// The operator's has no id, as it cannot be revoked.
+    pub fn token(&self) -> Option<TokenId> {
+        match self {
+            Self::Operator => None,
+            Self::Company(token) => Some(token.id),
         }
     }
 

@@ -22,6 +22,7 @@ mod runner_socket;
 mod runs;
 mod secrets;
 mod servers;
+mod token_checks;
 mod transcript;
 mod upkeep;
 mod view;
@@ -45,6 +46,7 @@ pub(crate) use self::auth::{Caller, bearer};
 pub(crate) use self::idempotency::checked as checked_idempotency_key;
 pub(crate) use self::input::parse;
 pub use self::problem::{Code, Problem};
+pub(crate) use self::token_checks::TokenChecks;
 pub use self::view::{CountsView, HoldView, RunView, UsageView};
 pub use self::viewer::ViewToken;
 pub(crate) use self::webhooks::announce;
@@ -59,6 +61,7 @@ pub(crate) struct Api {
     /// The OpenAPI document, once it has been asked for.
     pub document: OnceLock<Bytes>,
     pub audience: Audience,
+    pub token_checks: TokenChecks,
 }
 
 pub(crate) type Shared = web::Data<Api>;

@@ -33,9 +33,10 @@ struct Pass {
 
 pub(super) struct Viewer {
     api: Shared,
-    request: HttpRequest,
     run: RunId,
     revocations: watch::Receiver<()>,
+    /// The company token that it holds, or that made its view token.
+    revocable: Option<TokenId>,
     expires_at: Option<Timestamp>,
 }
 
@@ -48,8 +49,9 @@ impl Viewer {
     ) -> Result<(Self, RunRecord), Problem> {
         // Subscribed before the token is checked, so that no revocation falls in between.
         let revocations = api.controller.revocations();
-        let mut viewer = Self { api: api.clone(), request, run, revocations, expires_at: None };
-        let record = viewer.authenticate().await?.run(api, run).await?;
+        let mut viewer =
+            Self { api: api.clone(), run, revocations, revocable: None, expires_at: None };
+        let record = viewer.authenticate(&request).await?.run(api, run).await?;
         Ok((viewer, record))
     }
 
@@ -59,9 +61,11 @@ impl Viewer {
     }
 
     /// Gives the caller as which the run may be read.
-    async fn authenticate(&mut self) -> Result<Caller, Problem> {
-        let Some(sealed) = bearer(&self.request).and_then(|it| it.strip_prefix(VIEW_PREFIX)) else {
-            return Caller::of(&self.api, &self.request).await;
+    async fn authenticate(&mut self, request: &HttpRequest) -> Result<Caller, Problem> {
+        let Some(sealed) = bearer(request).and_then(|it| it.strip_prefix(VIEW_PREFIX)) else {
+            let caller = Caller::of(&self.api, request).await?;
+            self.revocable = caller.token();
+            return Ok(caller);
         };
         let store = self.api.store()?;
         let pass: Pass = store.keyring.open_pass(PURPOSE, sealed).ok_or_else(Problem::bad_token)?;
@@ -74,8 +78,16 @@ impl Viewer {
         } else if pass.run != self.run {
             return Err(Problem::not_found("run"));
         }
+        self.revocable = pass.issuer;
         self.expires_at = Some(pass.expires_at);
         Ok(Caller::Operator)
+    }
+
+    async fn check_token(&self) -> Result<(), Problem> {
+        let Some(token) = self.revocable else { return Ok(()) };
+        let read = self.api.store()?.is_token_live(token);
+        let is_live = self.api.token_checks.is_live(token, read).await?;
+        is_live.then_some(()).ok_or_else(Problem::bad_token)
     }
 
     /// Ends when the viewer may follow no longer, and says why.
@@ -86,7 +98,7 @@ impl Viewer {
         let revoked = async {
             loop {
                 let _ = self.revocations.changed().await;
-                if let Err(problem) = self.authenticate().await {
+                if let Err(problem) = self.check_token().await {
                     return problem;
                 }
             }
@@ -128,10 +140,7 @@ impl Api {
         }
         caller.run(self, run).await?;
         let expires_at = Timestamp::now() + Duration::from_secs(seconds);
-        let issuer = match caller {
-            Caller::Operator => None,
-            Caller::Company(token) => Some(token.id),
-        };
+        let issuer = caller.token();
         let sealed = self.store()?.seal_pass(PURPOSE, &Pass { run, expires_at, issuer }).await?;
         Ok(ViewToken { token: format!("{VIEW_PREFIX}{sealed}"), run, expires_at })
     }

@@ -21,7 +21,7 @@ use self::engine::Engine;
 pub use self::program::Runner;
 pub use self::runs::NewRun;
 pub use self::tool::Tool;
-use crate::api::{self, Api, Shared};
+use crate::api::{self, Api, Shared, TokenChecks};
 
 /// One server of the group that shares a database. Clones are cheap, and are the same server.
 ///
@@ -47,9 +47,12 @@ impl Holdover {
     ) -> Result<Self, StartError> {
         let engine = Engine::default();
         let _halt_on_drop = Arc::new(engine.halt.clone().drop_guard());
+        let operator_token = settings.operator_token.clone();
+        let controller = engine.start(settings, options).await?;
         let api = Shared::new(Api {
-            operator_token: settings.operator_token.clone(),
-            controller: engine.start(settings, options).await?,
+            operator_token,
+            token_checks: TokenChecks::new(controller.revocations()),
+            controller,
             closing: engine.stopped.clone(),
             prefix,
             document: Default::default(),
