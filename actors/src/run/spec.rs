@@ -7,7 +7,7 @@ use holdover_config::{AcpAgent, Agent, Budget, Name, PaperclipProvider, RunnerCh
 use holdover_protocol::canonical::Form;
 use holdover_protocol::catalog::{Catalog, Operation};
 use holdover_protocol::command::{CompletionContract, Preparation, Prepare, ProviderDescriptor};
-use holdover_protocol::{Identity, Limits};
+use holdover_protocol::{Identity, JsonText, Limits};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -183,7 +183,23 @@ impl Spec {
     }
 
     /// The prompt, after a block with whatever else the agent has to know.
-    pub(crate) fn turn_text(&self, history: Option<&str>) -> String {
+    ///
+    /// JSON takes six bytes for a control character. A history of those can be too long for one
+    /// command together with a long prompt, and then loses its older part.
+    pub(crate) fn turn_text(&self, mut history: Option<&str>) -> String {
+        /// For the other fields of the command's payload.
+        const SPARE_BYTES: usize = 1024;
+        loop {
+            let text = self.prompt_in_context(history);
+            let fits =
+                || JsonText::of(&text).text().len() + SPARE_BYTES <= self.limits().payload_bytes;
+            let Some(all) = history.filter(|_| !fits()) else { return text };
+            let newer_half = &all[all.ceil_char_boundary(all.len().div_ceil(2))..];
+            history = Some(newer_half).filter(|half| !half.is_empty());
+        }
+    }
+
+    fn prompt_in_context(&self, history: Option<&str>) -> String {
         let history = history.map(|history| {
             format!("This continues an earlier conversation, which ended as follows.\n{history}")
         });
