@@ -155,8 +155,8 @@ impl Store {
         self.requests.query(sql, params).await.map(drop)
     }
 
-    /// Records what a receipt lookup or an operator says of an attempt whose outcome was unknown.
-    /// False if it is no longer unknown.
+    /// Records what an operator says of an attempt whose outcome was unknown. False if it is no
+    /// longer unknown.
     pub async fn rule_on_attempt(
         &self,
         run: RunId,
@@ -165,15 +165,40 @@ impl Store {
         state: AttemptState,
         outcome: Option<&[u8]>,
     ) -> Result<bool, StorageError> {
+        self.settle_attempt(run, call, number, state, Some(state), outcome).await
+    }
+
+    /// The same for what a receipt lookup has found, which is no operator's ruling.
+    pub async fn record_lookup(
+        &self,
+        run: RunId,
+        call: CallId,
+        number: i32,
+        state: AttemptState,
+        outcome: Option<&[u8]>,
+    ) -> Result<bool, StorageError> {
+        self.settle_attempt(run, call, number, state, None, outcome).await
+    }
+
+    async fn settle_attempt(
+        &self,
+        run: RunId,
+        call: CallId,
+        number: i32,
+        state: AttemptState,
+        ruling: Option<AttemptState>,
+        outcome: Option<&[u8]>,
+    ) -> Result<bool, StorageError> {
         let sql = concat!(
-            "UPDATE attempts SET state = $4, ruling = $4, outcome = $5
+            "UPDATE attempts SET state = $4, outcome = $5, ruling = $6
              WHERE run = $1 AND call = $2 AND attempt = $3
                AND state IN ('open', 'unknown', 'refused', 'unsent', 'imported')
              RETURNING ",
             wake!("run")
         );
-        let state: &str = state.into();
-        Ok(self.requests.first(sql, &[&run, &call, &number, &state, &outcome]).await?.is_some())
+        let (state, ruling): (&str, Option<&str>) = (state.into(), ruling.map(Into::into));
+        let params: Params = &[&run, &call, &number, &state, &outcome, &ruling];
+        Ok(self.requests.first(sql, params).await?.is_some())
     }
 
     /// Whether an operator has given `ruling` to an attempt of the run other than this one.

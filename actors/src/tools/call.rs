@@ -159,8 +159,7 @@ impl Call {
         };
         let sealed = outcome.map(|outcome| self.key.seal(Slot::Receipt(last.call), &outcome));
         let (run, sealed) = (self.fence.run, sealed.as_deref());
-        patiently(|| node.store.rule_on_attempt(run, last.call, last.number, state, sealed))
-            .await?;
+        patiently(|| node.store.record_lookup(run, last.call, last.number, state, sealed)).await?;
         Ok(Some(Duration::ZERO))
     }
 

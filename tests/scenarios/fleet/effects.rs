@@ -299,6 +299,21 @@ async fn a_receipt_lookup_settles_an_unknown_outcome_if_the_endpoint_can_vouch_f
 }
 
 #[tokio::test]
+async fn what_a_lookup_found_is_not_taken_for_an_earlier_ruling() {
+    let world = World::new().await;
+    let bank = open_account(&world, &format!("secret = '{SECRET}'\ntimeout = '2s'"));
+    bank.books.lock().mishaps.extend([Mishap::ReplyLost, Mishap::RequestLost]);
+    let server = world.serve().await;
+    let run = server.start(r#"tool pay {"n":1}; tool pay {"n":2}; finish"#).await;
+
+    server.held(&run, UNKNOWN).await;
+    let resolve = format!("/v1/runs/{run}/resolve");
+    server.post(&resolve, json!({ "action": "happened" })).await.expect(202);
+    assert_eq!(server.follow(&run).ended().await.named("end")[0]["status"], "succeeded");
+    assert_eq!(server.attempts(&run).await[0]["state"], "done");
+}
+
+#[tokio::test]
 async fn requests_are_signed_as_standard_webhooks_describes() {
     let world = World::new().await;
     let bank = open_account(&world, "secret = { from_env = 'BANK_SECRET' }");
