@@ -54,3 +54,26 @@ async fn a_repeated_ruling_does_not_settle_the_next_hold() {
     server.follow(&run).ended().await;
     assert_eq!(world.tools.calls().len(), 3);
 }
+
+#[tokio::test]
+async fn a_change_of_goal_with_a_key_arrives_once() {
+    let world = World::new().await;
+    let server = world.serve().await;
+    let run = server.start("steered; finish").await;
+    server.reaches(&run, "running").await;
+    let set = async |objective: &str| {
+        let request = server.request(Method::POST, &format!("/v1/runs/{run}/goal"));
+        let change = json!({ "action": "set", "objective": objective });
+        Reply::of(request.header("idempotency-key", "a").json(&change)).await
+    };
+
+    set("Win.").await.expect(202);
+    set("Win.").await.expect(202);
+    set("Lose.").await.expect_problem(409, "idempotency_conflict");
+    steer(&server, &run, "a", "Win.").await.expect_problem(409, "idempotency_conflict");
+    steer(&server, &run, "b", "End.").await.expect(202);
+
+    // The built-in Runner has no goals, and says so for each change that reaches the run.
+    assert_eq!(server.follow(&run).ended().await.named("notice").len(), 1);
+    set("Win.").await.expect(202);
+}
