@@ -28,8 +28,8 @@ use crate::backoff::Backoff;
 use crate::boot::{Boot, RunHandle};
 use crate::registry::Event;
 use crate::run::machine::{Input, LinkId};
-use crate::run::state::Admission;
-use crate::run::{Admit, Attach, Feeding, Frames, now, open_state};
+use crate::run::state::HelloAnswer;
+use crate::run::{AnswerHello, Attach, ForMachine, Frames, now, open_state};
 
 /// For each step of the handshake. A Runner allows 2 s, and dials again if the socket is closed.
 const STEP: Duration = Duration::from_millis(1800);
@@ -142,28 +142,28 @@ async fn find_grant(
 ) -> Result<(RunId, Option<ServerId>, Grant), Ended> {
     let mut backoff = Backoff::millis(2, 100);
     loop {
-        let (run, owner, admission) = match dialled.and_then(|run| Some((run, boot.handle(run)?))) {
+        let (run, owner, answer) = match dialled.and_then(|run| Some((run, boot.handle(run)?))) {
             Some((run, here)) => {
-                let asked = here.address.send(Admit(hello.clone())).await;
-                (run, Some(boot.id), asked.unwrap_or(Admission::NotYet))
+                let asked = here.address.send(AnswerHello(hello.clone())).await;
+                (run, Some(boot.id), asked.unwrap_or(HelloAnswer::NotYet))
             }
             None => {
                 let head = peek(boot, dialled, hello).await?;
                 let head = head.ok_or(ProtocolError::Credential)?;
                 let state = open_state(&head).map_err(StorageError::from)?;
-                (head.run, head.owner, state.core.admit(hello, now()))
+                (head.run, head.owner, state.core.answer_hello(hello, now()))
             }
         };
-        match admission {
-            Admission::Challenge(grant) => {
+        match answer {
+            HelloAnswer::Challenge(grant) => {
                 // A cut after the challenge ends Paperclip's Runner if it has only a ticket.
                 if grant.kind() == CredentialKind::Bootstrap {
                     acquire(boot, run, owner).await?;
                 }
                 return Ok((run, owner, grant));
             }
-            Admission::Refused(error) => return Err(error.into()),
-            Admission::NotYet => backoff.wait().await,
+            HelloAnswer::Refused(error) => return Err(error.into()),
+            HelloAnswer::NotYet => backoff.wait().await,
         }
     }
 }
@@ -238,7 +238,7 @@ impl Connection {
             }
             _ => None,
         };
-        self.run.do_send(Feeding(Input::Detached { link: self.link, refusal }));
+        self.run.do_send(ForMachine(Input::Detached { link: self.link, refusal }));
         socket.close().await;
     }
 

@@ -1,14 +1,20 @@
 //! Holdover's controller: the actors that own, drive and hand over runs.
 //!
-//! | Actor | One per | Module |
-//! | --- | --- | --- |
-//! | Registry | boot of a server | `registry` |
-//! | Lease | boot | `lease` |
-//! | Checkpoint writer | boot | `writer` |
-//! | Run | active run or warm session | `run` |
-//! | Connection | Runner socket | `connection` |
+//! [`Controller`] supervises them, and is all that the HTTP layer sees. `docs/architecture.md`
+//! describes the actors, and follows a run and a takeover through these modules.
 //!
-//! [`Controller`] supervises them, and is all that the HTTP layer sees.
+//! | Modules | Job |
+//! | --- | --- |
+//! | `controller`, `boot` | The supervision tree, and taking runs on and handing them over |
+//! | `lease`, `registry`, `ownership`, `peer` | Who owns what: this server's lease, and dead peers |
+//! | `requests`, `decision`, `goal`, `hold`, `fleet` | What callers ask of runs and servers |
+//! | `run`, `writer` | One run's machine and actor, and the commit of their checkpoints |
+//! | `connection`, `arrivals` | Runners' sockets |
+//! | `environment` | Launching, finding and ending Runners |
+//! | `tools`, `webhooks`, `application` | Calling the operator's endpoints and functions |
+//! | `log`, `metrics` | What viewers and operators are shown |
+//! | `readiness`, `retention`, `import` | The operator's upkeep |
+//! | `simulation`, `write_path` | For tests, and for the load simulator |
 
 pub mod application;
 mod arrivals;

@@ -2,6 +2,10 @@
 //!
 //! No write leaves a transaction open between round trips: a client that stalled there would keep
 //! its row locks. Locks and clocks give progress; the [`Fence`] gives safety.
+//!
+//! Start at [`Store`]. Most modules add one subject's statements to it, and `migrations/` has the
+//! tables. A run goes through `admission`, `head`, `checkpoint` and `ownership`, and a takeover
+//! begins in `lock` and `servers`.
 
 mod admission;
 mod attempts;

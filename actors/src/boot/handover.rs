@@ -9,7 +9,7 @@ use tokio::time::Instant;
 use super::Boot;
 use crate::backoff::Backoff;
 use crate::run::machine::Input;
-use crate::run::{Feeding, ReleaseUnlinked};
+use crate::run::{ForMachine, ReleaseUnlinked};
 
 /// How long runs get to commit what is pending when they are handed over.
 const RELEASE_PATIENCE: Duration = Duration::from_secs(5);
@@ -31,7 +31,8 @@ impl Boot {
         while !runs.is_empty() {
             beat.tick().await;
             runs.retain(Addr::connected);
-            runs.drain(..wave.min(runs.len())).for_each(|run| run.do_send(Feeding(Input::Release)));
+            runs.drain(..wave.min(runs.len()))
+                .for_each(|run| run.do_send(ForMachine(Input::Release)));
         }
         let (deadline, mut backoff) = (Instant::now() + RELEASE_PATIENCE, Backoff::millis(1, 50));
         while !self.runs.is_empty() && Instant::now() < deadline {

@@ -1,3 +1,5 @@
+//! A run's log as a list of messages.
+
 use std::collections::HashMap;
 
 use holdover_storage::CallId;

@@ -21,7 +21,7 @@ use crate::boot::Boot;
 use crate::lease::{Busy, LeaseEvent};
 use crate::peer;
 use crate::run::machine::Input;
-use crate::run::{Exit, Feeding};
+use crate::run::{Exit, ForMachine};
 
 /// A run is held after this many failures of its actor, each within [`FAILURE_WINDOW`] of the last.
 const MAX_FAILURES: u32 = 3;
@@ -103,7 +103,9 @@ impl Registry {
             }
             Notice::Unowned => self.reconcile(ctx),
             Notice::Release { run, asker } if asker != self.boot.id => {
-                self.boot.handle(run).inspect(|run| run.address.do_send(Feeding(Input::Release)));
+                self.boot
+                    .handle(run)
+                    .inspect(|run| run.address.do_send(ForMachine(Input::Release)));
             }
             Notice::Release { .. } => {}
             Notice::Wake { run } => {

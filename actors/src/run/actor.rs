@@ -1,4 +1,5 @@
-//! The thin driver around a run's machine.
+//! The actor around a run's machine: it hands it inputs, commits its checkpoints, and lets its
+//! effects out.
 
 use std::sync::Arc;
 
@@ -12,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::machine::{Input, LinkId, Machine, Writes};
 use super::record::{self, Opened};
-use super::state::Admission;
+use super::state::HelloAnswer;
 use super::{Spec, now};
 use crate::boot::Boot;
 use crate::environment::Place;
@@ -186,26 +187,26 @@ impl Actor for RunActor {
 /// Any input that needs nothing of the actor itself.
 #[derive(Message)]
 #[rtype(result = "()")]
-pub(crate) struct Feeding(pub Input);
+pub(crate) struct ForMachine(pub Input);
 
-impl Handler<Feeding> for RunActor {
+impl Handler<ForMachine> for RunActor {
     type Result = ();
 
-    fn handle(&mut self, Feeding(input): Feeding, ctx: &mut Context<Self>) {
+    fn handle(&mut self, ForMachine(input): ForMachine, ctx: &mut Context<Self>) {
         self.feed_machine(input, ctx);
     }
 }
 
 /// Asks how to answer a hello.
 #[derive(Message)]
-#[rtype(result = "Admission")]
-pub(crate) struct Admit(pub Hello);
+#[rtype(result = "HelloAnswer")]
+pub(crate) struct AnswerHello(pub Hello);
 
-impl Handler<Admit> for RunActor {
-    type Result = MessageResult<Admit>;
+impl Handler<AnswerHello> for RunActor {
+    type Result = MessageResult<AnswerHello>;
 
-    fn handle(&mut self, Admit(hello): Admit, _: &mut Context<Self>) -> Self::Result {
-        MessageResult(self.machine.admit(&hello, now()))
+    fn handle(&mut self, AnswerHello(hello): AnswerHello, _: &mut Context<Self>) -> Self::Result {
+        MessageResult(self.machine.answer_hello(&hello, now()))
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use actix::prelude::*;
 use holdover_storage::{RunId, SessionId, StorageError, Store};
 
-use super::actor::{Exit, Feeding, RunActor};
+use super::actor::{Exit, ForMachine, RunActor};
 use super::machine::{CallEvent, Effect, Input, Successor};
 use super::state::PendingCall;
 use super::{record, source};
@@ -90,7 +90,7 @@ impl RunActor {
             woken: self.woken.subscribe(),
             abandoned: self.abandoned.subscribe(),
         };
-        let report = move |event| address.do_send(Feeding(Input::Call { call: id, event }));
+        let report = move |event| address.do_send(ForMachine(Input::Call { call: id, event }));
         self.feed_when_done(ctx, async move {
             let settled = |outcome| Input::Call { call: id, event: CallEvent::Settled(outcome) };
             match calls.run_until_cancelled(call.settle(new, report)).await {

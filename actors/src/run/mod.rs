@@ -21,7 +21,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 pub(crate) use self::actor::{
-    Admit, Attach, Exit, Feeding, Frames, Mail, ReleaseUnlinked, RunActor,
+    AnswerHello, Attach, Exit, ForMachine, Frames, Mail, ReleaseUnlinked, RunActor,
 };
 pub use self::record::seal;
 pub(crate) use self::record::{Opened, open_spec, open_state, state_in};

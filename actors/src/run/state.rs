@@ -225,7 +225,7 @@ pub enum Subject {
 
 /// The answer to a Runner's hello.
 #[derive(Debug, Clone, PartialEq)]
-pub enum Admission {
+pub enum HelloAnswer {
     /// It has to prove that it holds this credential.
     Challenge(Grant),
     /// The Runner may be on its way from one run to the next.
@@ -238,22 +238,22 @@ impl Core {
         self.hold.as_ref()?.code.parse().ok()
     }
 
-    pub fn admit(&self, hello: &Hello, now: Timestamp) -> Admission {
+    pub fn answer_hello(&self, hello: &Hello, now: Timestamp) -> HelloAnswer {
         // It would only send the same frame again.
         if let Some(HoldCode::FramesRefused | HoldCode::EventsMissing) = self.hold_code() {
-            return Admission::Refused(ProtocolError::Unexpected(
+            return HelloAnswer::Refused(ProtocolError::Unexpected(
                 "no Runner while the run is held",
             ));
         }
         let Some(runner) = &self.runner else {
             return match self.phase {
-                Phase::Queued | Phase::Done => Admission::NotYet,
-                _ => Admission::Refused(ProtocolError::Credential),
+                Phase::Queued | Phase::Done => HelloAnswer::NotYet,
+                _ => HelloAnswer::Refused(ProtocolError::Credential),
             };
         };
         match runner.grant_for(hello, now) {
-            Ok(grant) => Admission::Challenge(grant),
-            Err(error) => Admission::Refused(error),
+            Ok(grant) => HelloAnswer::Challenge(grant),
+            Err(error) => HelloAnswer::Refused(error),
         }
     }
 }

@@ -94,7 +94,7 @@ pub enum CallEvent {
     Settled(ToolOutcome),
 }
 
-/// What the driver is to do.
+/// What the run's actor is to do.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Effect {
     Send(LinkId, ToRunner),

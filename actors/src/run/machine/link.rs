@@ -12,7 +12,7 @@ use jiff::Timestamp;
 use super::{Effect, LinkId, Machine};
 use crate::hold::{Action, HoldCode, Reason};
 use crate::run::later;
-use crate::run::state::{Admission, Phase};
+use crate::run::state::{HelloAnswer, Phase};
 
 /// The Runner renews at half of this, and its expiry is fatal, so it is far above any outage.
 const CONNECTION_LEASE: Duration = Duration::from_secs(24 * 3600);
@@ -42,19 +42,19 @@ pub(super) enum Mode {
 
 impl Machine {
     /// How to answer a hello. It changes nothing, as the Runner has proved nothing yet.
-    pub fn admit(&self, hello: &Hello, now: Timestamp) -> Admission {
-        self.core.admit(hello, now)
+    pub fn answer_hello(&self, hello: &Hello, now: Timestamp) -> HelloAnswer {
+        self.core.answer_hello(hello, now)
     }
 
     pub(super) fn on_attached(&mut self, id: LinkId, hello: &Hello, proven: &Grant) {
         // The run may have moved on since the challenge, which another owner's state may have fed.
-        let still_good = match self.admit(hello, self.now) {
+        let still_good = match self.answer_hello(hello, self.now) {
             // A ticket's grant has a new expiry each time that it is made.
-            Admission::Challenge(ticket) if ticket.lease_id.is_none() => {
+            HelloAnswer::Challenge(ticket) if ticket.lease_id.is_none() => {
                 ticket.credential == proven.credential
             }
-            Admission::Challenge(lease) => lease == *proven,
-            Admission::NotYet | Admission::Refused(_) => false,
+            HelloAnswer::Challenge(lease) => lease == *proven,
+            HelloAnswer::NotYet | HelloAnswer::Refused(_) => false,
         };
         if !still_good {
             return self.effects.push(Effect::Disconnect(id));

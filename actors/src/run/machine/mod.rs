@@ -1,8 +1,9 @@
 //! A run's decisions, without I/O or a clock.
 //!
-//! The driver calls [`Machine::handle`], then [`Machine::poll_commit`] and
-//! [`Machine::take_effects`], and wakes it at [`Machine::deadline`]. An effect comes out only once
-//! everything decided before it is committed, which `commit.rs` alone sees to.
+//! The run's actor calls [`Machine::handle`], then [`Machine::take_effects`] and
+//! [`Machine::poll_commit`], and wakes it at [`Machine::deadline`]. It reports each finished commit
+//! with [`Machine::committed`]. An effect comes out only once everything decided before it is
+//! committed, which `commit.rs` alone sees to.
 //!
 //! Handlers record facts. `advance` then does whatever the facts call for and is not already under
 //! way, so a new owner recovers by the same code that the first owner ran.
@@ -198,7 +199,7 @@ impl Machine {
         self.end_step(from_runner);
     }
 
-    /// When the driver is to give it [`Input::Tick`].
+    /// When the actor is to give it [`Input::Tick`].
     pub fn deadline(&self) -> Option<Timestamp> {
         self.timers.earliest().filter(|_| !self.volatile.releasing)
     }

@@ -15,7 +15,7 @@ use super::Boot;
 use super::run::Run;
 use crate::backoff::Backoff;
 use crate::run::machine::{Input, LinkId};
-use crate::run::state::Admission;
+use crate::run::state::HelloAnswer;
 use crate::simulation::SECOND;
 use crate::simulation::executor::{chance, seed, sleep, timeout};
 use crate::simulation::network::{Message, Socket};
@@ -59,24 +59,28 @@ impl Boot {
         let mut backoff = Backoff::millis(2, 100);
         loop {
             let (run, owner, admission) = if let Some(here) = self.handle(dialled) {
-                (dialled, Some(self.id), here.machine.borrow().admit(hello, self.server.wall()))
+                (
+                    dialled,
+                    Some(self.id),
+                    here.machine.borrow().answer_hello(hello, self.server.wall()),
+                )
             } else {
                 let peek = self.server.query(move |store, _| {
                     let run = store.active(dialled)?;
                     store.head(run).map(|head| (run, head.owner, head.state.core.clone()))
                 });
                 let (run, owner, core) = peek.await??;
-                (run, owner, core.admit(hello, self.server.wall()))
+                (run, owner, core.answer_hello(hello, self.server.wall()))
             };
             match admission {
-                Admission::Challenge(grant) => {
+                HelloAnswer::Challenge(grant) => {
                     if grant.kind() == CredentialKind::Bootstrap {
                         self.acquire(run, owner).await?;
                     }
                     return Some((run, owner, grant));
                 }
-                Admission::Refused(_) => return None,
-                Admission::NotYet => sleep(backoff.pause()).await,
+                HelloAnswer::Refused(_) => return None,
+                HelloAnswer::NotYet => sleep(backoff.pause()).await,
             }
         }
     }

@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 use crate::environment::{Fault, Presence, Process};
 use crate::run::later;
 use crate::run::machine::*;
-use crate::run::state::Admission;
+use crate::run::state::HelloAnswer;
 
 pub const LINK: LinkId = LinkId(1);
 
@@ -174,7 +174,9 @@ impl Bench {
 
     pub fn connect(&mut self, window: Option<u64>) {
         let hello = self.hello();
-        let Admission::Challenge(grant) = self.machine.admit(&hello, self.now) else { panic!() };
+        let HelloAnswer::Challenge(grant) = self.machine.answer_hello(&hello, self.now) else {
+            panic!()
+        };
         self.input(Input::Attached { link: LINK, hello: Box::new(hello), grant });
         self.pong(window);
     }

@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::bench::{Bench, LINK};
 use crate::run::machine::{Input, News};
-use crate::run::state::{Admission, Phase};
+use crate::run::state::{HelloAnswer, Phase};
 
 #[test]
 fn the_first_checkpoint_has_a_state_even_if_nothing_has_changed() {
@@ -32,7 +32,9 @@ fn an_arriving_runner_is_answered_before_its_turn_is_committed() {
 
     let mut hello = bench.hello();
     hello.claims.warm_transition_id = Some(activation.transition_id.clone());
-    let Admission::Challenge(grant) = bench.machine.admit(&hello, bench.now) else { panic!() };
+    let HelloAnswer::Challenge(grant) = bench.machine.answer_hello(&hello, bench.now) else {
+        panic!()
+    };
     bench.input(Input::Attached { link: LINK, hello: Box::new(hello), grant });
     bench.frame(FromRunner::WarmTransitionActivated(activation.clone()));
     let answers = [&ToRunner::WarmTransitionActivatedAck(activation), &ToRunner::Ping];
@@ -63,4 +65,20 @@ fn any_receipt(bench: &Bench) -> Receipt {
     };
     let next = NextAuthority { identity: identity.clone(), connection: json!({}) };
     Receipt::new(identity, next, &attach, &result, standing)
+}
+
+#[test]
+fn a_history_of_control_characters_leaves_room_for_the_longest_prompt() {
+    let file = "[agents.a]\npaperclip_runner = ['/runner']\ncommand = ['/codex']\nworkspace = '/w'";
+    let config = holdover_config::Config::parse(file, "/c.toml".as_ref(), &|_| None).unwrap();
+    let mut spec = (*Bench::admitted("").stored.spec).clone();
+    spec.agent = config.agents.into_values().next().unwrap();
+    let history = "\u{1b}".repeat(23_990) + "the end";
+    assert!(spec.turn_text(Some(&history)).contains(&history));
+
+    spec.prompt = "x".repeat(crate::tools::MAX_CONTENT_BYTES - 2);
+    let text = spec.turn_text(Some(&history));
+    assert!(text.contains("\u{1b}the end") && text.ends_with(&spec.prompt));
+    let limit = holdover_protocol::Limits::PAPERCLIP.payload_bytes;
+    assert!(json!({ "text": text }).to_string().len() <= limit);
 }

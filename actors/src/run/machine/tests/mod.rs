@@ -14,7 +14,7 @@ use super::{Effect, Input, News};
 use crate::decision::Control;
 use crate::environment::{Presence, Process};
 use crate::log::Body;
-use crate::run::state::Admission;
+use crate::run::state::HelloAnswer;
 
 const STREAMING: Option<u64> = Some(16 << 20);
 const TOOL: &str = "tools = ['pay']";
@@ -93,7 +93,7 @@ fn a_ticket_is_refused_once_its_welcome_is_known_to_have_arrived() {
     let mut bench = Bench::admitted("");
     let with_ticket = bench.hello();
     bench.connect(STREAMING);
-    assert!(matches!(bench.machine.admit(&with_ticket, bench.now), Admission::Refused(_)));
+    assert!(matches!(bench.machine.answer_hello(&with_ticket, bench.now), HelloAnswer::Refused(_)));
 }
 
 #[test]
@@ -174,7 +174,10 @@ fn events_that_the_database_lacks_end_in_a_hold_and_not_a_loop() {
     }
     bench.delta();
     assert_eq!(bench.hold_code(), Some("events_missing"));
-    assert!(matches!(bench.machine.admit(&bench.hello(), bench.now), Admission::Refused(_)));
+    assert!(matches!(
+        bench.machine.answer_hello(&bench.hello(), bench.now),
+        HelloAnswer::Refused(_)
+    ));
 }
 
 #[test]
