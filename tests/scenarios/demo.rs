@@ -72,15 +72,8 @@ impl Machine {
         Job::start(self.command("/bin/sh", &["-ec", commands]).current_dir("/"))
     }
 
-    /// Those that work in this machine's directory, or name it.
     fn processes(&self) -> Vec<Process> {
-        let root = self.root.path().canonicalize().unwrap();
-        let is_ours = |process: &procfs::process::Process| {
-            let arguments = process.cmdline().unwrap_or_default().into_iter().map(PathBuf::from);
-            arguments.chain(process.cwd()).any(|path| path.starts_with(&root))
-        };
-        let all = procfs::process::all_processes().unwrap().flatten();
-        all.filter(is_ours).filter_map(|process| Process::find(process.pid)).collect()
+        Process::all_under(self.root.path())
     }
 
     #[track_caller]
@@ -91,8 +84,8 @@ impl Machine {
     }
 
     async fn runner(&self) -> Process {
-        let is_runner = |process: &Process| process.flag("--runner-id").is_some();
-        eventually("a Runner", async || self.processes().into_iter().find(is_runner)).await
+        eventually("a Runner", async || self.processes().into_iter().find(|it| it.is_runner()))
+            .await
     }
 }
 
@@ -210,8 +203,10 @@ async fn dev_twice(machine: Machine) {
     follower.printed("w9 ").await;
     let address = first.address.clone();
     first.stop().await;
-    let is_runner = |process: &Process| process.flag("--runner-id").is_some();
-    assert!(machine.processes().iter().any(is_runner), "the Runner did not outlive dev");
+    assert!(
+        machine.processes().into_iter().any(Process::is_runner),
+        "the Runner did not outlive dev"
+    );
     assert!(!dir.join("postgres/data/postmaster.pid").exists(), "Postgres did not stop cleanly");
 
     let config = dir.join("holdover.toml");

@@ -114,7 +114,7 @@ async fn an_abandoned_call_that_was_not_made_is_withdrawn(world: World) {
     server.reaches(&run, "running").await;
     asked.answer(&server, true).await.expect(409);
 
-    server.post("/v1/admin/pauses", json!({ "agent": AGENT })).await.expect(204);
+    server.pause_agent(AGENT).await;
     world.workspace.touch("paused");
     server
         .run_when(&run, "to wait for the pause", |run| run["waiting_on"]["kind"] == "pause")
@@ -124,9 +124,7 @@ async fn an_abandoned_call_that_was_not_made_is_withdrawn(world: World) {
     for result in seen.named("tool_result") {
         assert_eq!(result["result"]["code"], "call_withdrawn");
     }
-    api::Reply::of(server.request(reqwest::Method::DELETE, "/v1/admin/pauses?agent=agent"))
-        .await
-        .expect(204);
+    server.resume_agent(AGENT).await;
     assert!(world.tools.calls().is_empty());
 
     world.workspace.touch("resumed");

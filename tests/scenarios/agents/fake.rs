@@ -54,15 +54,11 @@ pub struct Decision {
     pub request: Value,
 }
 
-pub async fn open_decisions(api: &Api, run: &Run) -> Vec<Value> {
-    api.list(&format!("/v1/decisions?run={run}"), "decisions").await
-}
-
 /// Waits for the run's one open decision.
 pub async fn decision(api: &Api, run: &Run) -> Decision {
     let open = eventually("a decision", async || {
-        api.run_when(run, "to be waiting", |run| run["status"] == "waiting").await;
-        open_decisions(api, run).await.pop()
+        api.reaches(run, "waiting").await;
+        api.open_decisions(run).await.pop()
     })
     .await;
     Decision { id: open["id"].as_str().unwrap().into(), request: open["request"].clone() }

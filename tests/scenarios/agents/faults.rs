@@ -150,7 +150,7 @@ async fn an_error_or_an_id_too_long_for_a_frame_leaves_the_runner_unharmed(world
     let server = world.serve().await;
     let run = server.start("refuse-steers 3000000; touch began; gate end").await;
     world.workspace.take("began").await;
-    server.post(&format!("/v1/runs/{run}/steer"), json!({ "text": "left" })).await.expect(202);
+    server.steer(&run, "left").await;
     server.follow(&run).when("a notice", |seen| !seen.named("notice").is_empty()).await;
     world.workspace.touch("end");
     server.succeeded(&run).await;

@@ -55,7 +55,7 @@ async fn a_request_that_the_agent_takes_back_is_withdrawn(world: World) {
     world.workspace.touch("asked");
     server.reaches(&run, "running").await;
 
-    assert!(open_decisions(&server, &run).await.is_empty());
+    assert!(server.open_decisions(&run).await.is_empty());
     asked.answer(&server, true).await.expect(409);
     world.workspace.touch("end");
     server.succeeded(&run).await;

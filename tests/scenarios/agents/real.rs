@@ -264,7 +264,7 @@ async fn a_warm_codex_with_a_model_of_its_catalog_takes_tools_a_steer_and_a_refu
     let run = server.start_with("tool charge", on_task()).await;
     server.run_when(&run, "to call its tool", |run| run["tool_calls"] == 1).await;
     let cast = world.cast(&server, &run).await;
-    server.post(&format!("/v1/runs/{run}/steer"), json!({ "text": "Go left." })).await.expect(202);
+    server.steer(&run, "Go left.").await;
     server.follow(&run).when("the steer", |seen| !seen.named("steer").is_empty()).await;
     world.tools.release();
     server.succeeded(&run).await;

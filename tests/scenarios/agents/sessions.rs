@@ -151,7 +151,7 @@ async fn a_warm_agent_takes_steers_and_follow_ups_and_is_replaced_if_it_dies(wor
     let run = server.start_with("text listening; steered", on_task()).await;
     server.follow(&run).reads("listening").await;
     let cast = world.cast(&server, &run).await;
-    server.post(&format!("/v1/runs/{run}/steer"), json!({ "text": "left" })).await.expect(202);
+    server.steer(&run, "left").await;
     assert_eq!(server.said(&server.succeeded(&run).await).await, ["listening", "left"]);
 
     let finish = r#"tool paperclip_block {"reportedWorkDisposition":"blocked","summary":"No.","completionClaim":{"criteria":[{"criterionId":"c","status":"unknown"}]}}"#;

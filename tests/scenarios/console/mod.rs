@@ -1,6 +1,4 @@
-//! The console in a real Chromium, metrics and logs, and the Compose recipe.
+//! The console in a real Chromium, and its login.
 
 mod browser;
-mod compose;
-mod metrics;
 mod session;

@@ -8,8 +8,8 @@ async fn a_crash_during_creation_makes_no_second_sandbox() {
     // A late creation takes effect only after the successor has looked for it.
     for (fault, conflicts) in [("unanswered", 0), ("late", 1)] {
         let world = World::new().await;
-        let daytona = Daytona::start(&world).await;
-        daytona.steer(json!({ "create": [fault] })).await;
+        let Some(daytona) = Daytona::start(&world).await else { return };
+        daytona.arrange(json!({ "create": [fault] })).await;
         let first = world.serve().await;
         let run = start(&first, "say 3").await;
         daytona.counted("creations", 1).await;
@@ -25,14 +25,14 @@ async fn a_crash_during_creation_makes_no_second_sandbox() {
 #[ignore = "needs Node, and the right to make namespaces"]
 async fn a_sandbox_that_no_server_comes_back_for_deletes_itself() {
     let world = World::new().await;
-    let daytona = Daytona::start(&world).await;
-    daytona.steer(json!({ "create": ["unanswered"] })).await;
+    let Some(daytona) = Daytona::start(&world).await else { return };
+    daytona.arrange(json!({ "create": ["unanswered"] })).await;
     let server = world.serve().await;
     start(&server, "say 3").await;
     until("a sandbox to start", async || daytona.states().await == ["started"]).await;
     server.kill().await;
 
-    daytona.steer(json!({ "elapseMinutes": 17 })).await;
+    daytona.arrange(json!({ "elapseMinutes": 17 })).await;
     assert_eq!(daytona.states().await, ["destroyed"]);
 }
 
@@ -40,8 +40,8 @@ async fn a_sandbox_that_no_server_comes_back_for_deletes_itself() {
 #[ignore = "needs Node, and the right to make namespaces"]
 async fn refusals_are_retried_and_a_failed_sandbox_is_replaced() {
     let world = World::new().await;
-    let daytona = Daytona::start(&world).await;
-    daytona.steer(json!({ "refuse": [429, 503, 429, 500], "create": ["error"] })).await;
+    let Some(daytona) = Daytona::start(&world).await else { return };
+    daytona.arrange(json!({ "refuse": [429, 503, 429, 500], "create": ["error"] })).await;
     let server = world.serve().await;
     server.succeeded(&start(&server, "say 3").await).await;
     assert_eq!(daytona.states().await, ["destroyed", "started"]);
@@ -51,7 +51,7 @@ async fn refusals_are_retried_and_a_failed_sandbox_is_replaced() {
 #[ignore = "needs Node, and the right to make namespaces"]
 async fn a_wrong_key_holds_the_run_until_a_server_has_the_right_one() {
     let world = World::new().await;
-    let daytona = Daytona::start(&world).await;
+    let Some(daytona) = Daytona::start(&world).await else { return };
     world.configure("start_timeout = '1s'\nenvironments.daytona.api_key = 'dtn_wrong'");
     let first = world.serve().await;
     let run = first.reaches(&start(&first, "say 3").await, "held").await;

@@ -7,18 +7,18 @@ use crate::links::frames::{expect_large_call, large_call};
 #[ignore = "needs Node, and the right to make namespaces"]
 async fn the_owner_redials_through_an_outage_and_a_new_token() {
     let world = World::new().await;
-    let daytona = Daytona::start(&world).await;
+    let Some(daytona) = Daytona::start(&world).await else { return };
     let server = world.serve().await;
     let (call, input) = large_call();
     let run = start(&server, &format!("touch began; gate rest; {call}")).await;
     world.workspace.take("began").await;
 
     let dials = daytona.seen().await["dials"].as_u64().unwrap();
-    daytona.steer(json!({ "previewIsDown": true, "newPreviewTokens": true })).await;
+    daytona.arrange(json!({ "previewIsDown": true, "newPreviewTokens": true })).await;
     world.workspace.touch("rest");
     daytona.counted("dials", dials + 3).await;
     assert!(world.tools.calls().is_empty());
-    daytona.steer(json!({ "previewIsDown": false })).await;
+    daytona.arrange(json!({ "previewIsDown": false })).await;
 
     expect_large_call(&world, &server, &run, &input).await;
     assert!(world.balancer.take_runner_reads().is_empty(), "a Runner dialled out");
@@ -29,7 +29,7 @@ async fn the_owner_redials_through_an_outage_and_a_new_token() {
 async fn a_frozen_owners_socket_makes_way_for_its_successors() {
     let world = World::new().await;
     world.configure("lease = '3s'\nagents.agent.lifecycle = 'warm'");
-    let _daytona = Daytona::start(&world).await;
+    let Some(_daytona) = Daytona::start(&world).await else { return };
     let first = world.serve().await;
     let run = start(&first, "say 20 gate rest after 10").await;
     first.follow(&run).reads("w9 ").await;
@@ -49,7 +49,7 @@ async fn a_frozen_owners_socket_makes_way_for_its_successors() {
 #[ignore = "needs Node, and the right to make namespaces"]
 async fn a_404_from_a_wrong_api_url_proves_no_exit() {
     let world = World::new().await;
-    let daytona = Daytona::start(&world).await;
+    let Some(daytona) = Daytona::start(&world).await else { return };
     let serve = async |path| {
         world.configure(&format!("environments.daytona.api_url = '{}/{path}'", daytona.url));
         world.serve().await
@@ -74,7 +74,7 @@ async fn a_404_from_a_wrong_api_url_proves_no_exit() {
 #[ignore = "needs the peers that tests/run installs"]
 async fn paperclips_runner_listens_through_a_takeover_and_a_warm_move() {
     let Some(world) = World::with_paperclip().await else { return };
-    let _daytona = Daytona::start(&world).await;
+    let Some(_daytona) = Daytona::start(&world).await else { return };
     world.configure("environments.daytona.port = 43127\nagents.agent.lifecycle = 'warm'");
     let first = world.serve().await;
     let run = start(&first, "say 20 gate rest after 10; finish").await;

@@ -21,7 +21,7 @@ async fn start(api: &Api, script: &str) -> Run {
 async fn the_stand_in_serves_daytonas_own_client() {
     let Some(installed) = peers::installed("daytona-sdk") else { return };
     let world = World::new().await;
-    let daytona = Daytona::start(&world).await;
+    let Some(daytona) = Daytona::start(&world).await else { return };
     let settings = json!({
         "installed": installed[0],
         "apiUrl": format!("{}/api", daytona.url),
@@ -38,7 +38,7 @@ async fn the_stand_in_serves_daytonas_own_client() {
 #[ignore = "needs Node, and the right to make namespaces"]
 async fn the_journey_passes_in_one_sandbox() {
     let world = World::new().await;
-    let daytona = Daytona::start(&world).await;
+    let Some(daytona) = Daytona::start(&world).await else { return };
     journey(&world, async || world.serve().await).await;
 
     let sandbox = daytona.sandbox().await;
@@ -55,7 +55,7 @@ async fn the_journey_passes_in_one_sandbox() {
 async fn a_real_agent_makes_the_journey() {
     let world = World::new().await;
     let Some(()) = Real::Codex.configure(&world) else { return };
-    let daytona = Daytona::start(&world).await;
+    let Some(daytona) = Daytona::start(&world).await else { return };
     let kill = async |server: Server| server.kill().await;
     real::journey(&world, async || world.serve().await, kill).await;
     assert_eq!(daytona.states().await, ["started"]);
@@ -65,6 +65,6 @@ async fn a_real_agent_makes_the_journey() {
 #[ignore = "needs Node, and the right to make namespaces"]
 async fn shell_syntax_stays_text_in_a_sandbox() {
     let world = World::new().await;
-    let _daytona = Daytona::start(&world).await;
+    let Some(_daytona) = Daytona::start(&world).await else { return };
     shell_syntax_stays_text(&world, async || world.serve().await).await;
 }

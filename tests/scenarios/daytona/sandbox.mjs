@@ -129,7 +129,10 @@ export class Sandbox {
 
   #init() {
     const pid = this.#namespace?.pid;
-    return Number(readFileSync(`/proc/${pid}/task/${pid}/children`, "utf8"));
+    const init = Number(readFileSync(`/proc/${pid}/task/${pid}/children`, "utf8"));
+    // A signal for pid 0 would go to the tests' whole process group.
+    if (!init) throw new Error(`the first process of sandbox ${this.record.id} has exited`);
+    return init;
   }
 }
 

@@ -7,21 +7,21 @@ use super::*;
 async fn a_sandbox_is_awake_for_a_turn_and_is_woken_for_the_next() {
     let world = World::new().await;
     world.configure("lease = '5s'");
-    let daytona = Daytona::start(&world).await;
+    let Some(daytona) = Daytona::start(&world).await else { return };
     let server = world.serve().await;
     let script = "touch began; gate end";
     let run = start(&server, script).await;
     world.workspace.take("began").await;
     for _ in 0..2 {
-        daytona.steer(json!({ "elapseMinutes": 10 })).await;
+        daytona.arrange(json!({ "elapseMinutes": 10 })).await;
         until("a sign of life", async || daytona.sandbox().await["idleMinutes"] == 0).await;
     }
     world.workspace.touch("end");
     server.succeeded(&run).await;
-    until("the run to be closed", async || world.database.head(&run).await.is_null()).await;
+    world.database.closed(&run).await;
 
     until("the sandbox to stop by itself", async || {
-        daytona.steer(json!({ "elapseMinutes": 60 })).await;
+        daytona.arrange(json!({ "elapseMinutes": 60 })).await;
         daytona.states().await == ["stopped"]
     })
     .await;
@@ -34,12 +34,12 @@ async fn a_sandbox_is_awake_for_a_turn_and_is_woken_for_the_next() {
 #[ignore = "needs Node, and the right to make namespaces"]
 async fn a_stopped_sandbox_fails_its_turn_and_a_deleted_one_holds_the_next() {
     let world = World::new().await;
-    let daytona = Daytona::start(&world).await;
+    let Some(daytona) = Daytona::start(&world).await else { return };
     let first = world.serve().await;
     let run = start(&first, "touch began; gate never").await;
     world.workspace.take("began").await;
     first.kill().await;
-    daytona.steer(json!({ "elapseMinutes": 16 })).await;
+    daytona.arrange(json!({ "elapseMinutes": 16 })).await;
 
     let second = world.serve().await;
     let run = second.reaches(&run, "failed").await;
@@ -50,7 +50,7 @@ async fn a_stopped_sandbox_fails_its_turn_and_a_deleted_one_holds_the_next() {
 
     // Its Runner left a directory there, and a pid that means nothing after the restart.
     let next = second.succeeded(&start(&second, "say 1").await).await;
-    until("the run to be closed", async || world.database.head(&next).await.is_null()).await;
+    world.database.closed(&next).await;
 
     daytona.delete(&daytona.sandbox().await).await;
     let last = second.reaches(&start(&second, "say 1").await, "held").await;
@@ -62,10 +62,10 @@ async fn a_stopped_sandbox_fails_its_turn_and_a_deleted_one_holds_the_next() {
 async fn a_prune_deletes_a_sandbox_only_if_it_was_told_to() {
     let world = World::new().await;
     world.configure("retention = '0s'");
-    let daytona = Daytona::start(&world).await;
+    let Some(daytona) = Daytona::start(&world).await else { return };
     let first = world.serve().await;
     let run = first.succeeded(&start(&first, "say 1").await).await;
-    until("the run to be closed", async || world.database.head(&run).await.is_null()).await;
+    world.database.closed(&run).await;
     let prune = async |server: &Server| {
         server.post("/v1/admin/prune", json!({ "reset_idle": true })).await.expect(200)
     };

@@ -1,5 +1,5 @@
 // A stand-in for Daytona on one loopback port: its API under /api, the toolbox under /toolbox and
-// the preview proxy under /preview. Tests watch and steer it under /test. Its only argument is its
+// the preview proxy under /preview. Tests watch and drive it under /test. Its only argument is its
 // settings, as JSON. The replies have the types of Daytona's own client.
 
 import { STATUS_CODES } from "node:http";

@@ -27,8 +27,10 @@ pub struct Daytona {
 }
 
 impl Daytona {
-    /// Starts it, and makes it the environment of the world's agent.
-    pub async fn start(world: &World) -> Self {
+    /// Starts it, and makes it the environment of the world's agent. `None` is a reported skip.
+    pub async fn start(world: &World) -> Option<Self> {
+        peers::or_skip(which::which("node").ok(), "node")?;
+        can_make_sandboxes()?;
         let (address, authority) = (world.address(), Authority::trusted(world));
         let Certified { certificate, key } = authority.certify(address.ip());
         let home = world.directory("sandboxes").join("home");
@@ -59,11 +61,11 @@ impl Daytona {
         let root = Certificate::from_pem(&fs::read(&authority.bundle).unwrap()).unwrap();
         let client = Client::builder().no_proxy().pool_max_idle_per_host(0).tls_certs_only([root]);
         let client = client.build().unwrap();
-        Self { url, authority, port, client, _claim: claim, _process: process }
+        Some(Self { url, authority, port, client, _claim: claim, _process: process })
     }
 
     /// Sets its faults, or puts its clock forward.
-    pub async fn steer(&self, wanted: Value) {
+    pub async fn arrange(&self, wanted: Value) {
         self.ask(self.client.post(format!("{}/test", self.url)).json(&wanted)).await;
     }
 
@@ -97,6 +99,13 @@ impl Daytona {
     async fn ask(&self, request: RequestBuilder) -> Value {
         Reply::of(request.bearer_auth(API_KEY)).await.expect(200)
     }
+}
+
+/// A sandbox has no user namespace of its own, so this takes more than `can_confine` does.
+fn can_make_sandboxes() -> Option<()> {
+    let tried = Command::new("unshare").args(["--pid", "--fork", "--mount-proc", "true"]).output();
+    let works = tried.is_ok_and(|output| output.status.success());
+    peers::or_skip(works.then_some(()), "unshare, and root's right to make a pid namespace")
 }
 
 /// One of the scripts beside this file. The world cleans up whatever it starts.

@@ -49,11 +49,7 @@ async fn the_operator_reads_a_finished_runners_log_through_a_server_with_another
     assert!(printed.contains("no such repository"), "{printed}");
 
     let path = format!("/v1/runs/{run}/runner-log");
-    let token = other
-        .post("/v1/admin/tokens", json!({ "company": "default", "access": "read" }))
-        .await
-        .expect(201);
-    let company = other.with_token(token["token"].as_str().unwrap());
+    let company = other.as_company("default", "read").await;
     company.get(&path).await.expect_problem(403, "forbidden");
     launcher.end(SIGTERM).await;
     other.get(&path).await.expect_problem(404, "not_found");

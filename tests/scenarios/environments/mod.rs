@@ -64,7 +64,7 @@ async fn finish_once(world: &World, server: &Server, run: &Run) {
 
 /// A run is closed only when its Runner is proven gone.
 async fn closed(world: &World, run: &Run) {
-    until("the run to be closed", async || world.database.head(run).await.is_null()).await;
+    world.database.closed(run).await;
     assert_eq!(world.runners(), []);
 }
 

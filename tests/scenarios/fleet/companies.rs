@@ -119,7 +119,7 @@ async fn revoking_a_token_ends_its_streams_on_every_server_and_no_others() {
     }
     let unaffected = other.with_token(&kept).stream(&run).await;
 
-    other.delete(&format!("/v1/admin/tokens/{id}")).await.expect(204);
+    other.revoke_token(&id).await;
 
     for (server, stream) in streams {
         stream.await;
@@ -170,7 +170,7 @@ async fn a_read_that_died_with_its_server_is_not_made_again_under_a_pause() {
     world.tools.hold_replies();
     let run = owner.start("tool lookup").await;
     world.tools.called(1).await;
-    peer.post("/v1/admin/pauses", json!({ "agent": AGENT })).await.expect(204);
+    peer.pause_agent(AGENT).await;
 
     owner.kill().await;
     world.tools.release();
@@ -180,7 +180,7 @@ async fn a_read_that_died_with_its_server_is_not_made_again_under_a_pause() {
     world.database.settled().await;
     peer.waits_on(&run, "pause").await;
     assert_eq!(world.tools.calls().len(), 1);
-    peer.delete("/v1/admin/pauses?agent=agent").await.expect(204);
+    peer.resume_agent(AGENT).await;
     peer.succeeded(&run).await;
     assert_eq!(world.tools.calls().len(), 2);
 }

@@ -28,7 +28,7 @@ async fn a_run_survives_a_kill(world: &World, url: &str) -> Server {
     second.owns(&run).await;
     viewer.when("a result", |seen| !seen.named("tool_result").is_empty()).await;
     assert_eq!(world.cast(&second, &run).await, cast);
-    second.post(&format!("/v1/runs/{run}/steer"), json!({ "text": "Thanks." })).await.expect(202);
+    second.steer(&run, "Thanks.").await;
     second.succeeded(&run).await;
     assert_eq!(viewer.ended().await.text, words(20) + "Thanks.");
     assert_eq!(world.tools.effects_of(&run).len(), 1);

@@ -2,6 +2,7 @@
 
 mod budgets;
 mod companies;
+mod compose;
 mod controls;
 mod decisions;
 mod deploys;
@@ -66,10 +67,6 @@ impl Api {
         Run(reply.body)
     }
 
-    async fn delete(&self, path: &str) -> Reply {
-        Reply::of(self.request(Method::DELETE, path)).await
-    }
-
     async fn waits_on(&self, run: &Run, kind: &str) -> Run {
         let what = format!("to wait on {kind}");
         let run = self.run_when(run, &what, |run| run["waiting_on"]["kind"] == kind).await;
@@ -101,16 +98,9 @@ impl Api {
     /// Waits for the run's one open decision, and returns its path.
     async fn decision_of(&self, run: &Run) -> String {
         assert_eq!(self.waits_on(run, "decision").await["status"], "waiting");
-        let open = self.list(&format!("/v1/decisions?run={run}"), "decisions").await;
+        let open = self.open_decisions(run).await;
         assert_eq!(open.len(), 1, "{open:?}");
         format!("/v1/decisions/{}", open[0]["id"].as_str().unwrap())
-    }
-
-    /// Returns a company token's id and secret.
-    async fn issue_token(&self, company: &str, access: &str) -> (String, String) {
-        let request = json!({ "company": company, "access": access });
-        let issued = self.post("/v1/admin/tokens", request).await.expect(201);
-        ["id", "token"].map(|field| issued[field].as_str().unwrap().to_owned()).into()
     }
 
     async fn set_budget(&self, company: &str, budget: Value) {

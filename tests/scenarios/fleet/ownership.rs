@@ -214,7 +214,7 @@ async fn an_abandoned_run_is_closed_though_its_environment_is_slower_than_a_rene
         silent_host.local_addr().unwrap()
     ));
     let (server, database) = (world.serve().await, &world.database);
-    server.post("/v1/admin/pauses", json!({ "agent": AGENT })).await.expect(204);
+    server.pause_agent(AGENT).await;
     let run = server.start("finish").await;
     server.post("/v1/admin/drain", json!({})).await.expect(200);
     database.session().await.batch_execute("UPDATE heads SET state = 'damaged'").await.unwrap();
@@ -231,7 +231,7 @@ async fn an_abandoned_run_is_closed_though_its_environment_is_slower_than_a_rene
 
     assert_eq!(database.head(&run).await, claimed);
     drop(silent_host);
-    until("the run to close", async || database.head(&run).await.is_null()).await;
+    database.closed(&run).await;
 }
 
 async fn a_run_follows_its_runner_from_one_live_server_to_another(world: World) {

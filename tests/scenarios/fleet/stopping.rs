@@ -88,7 +88,7 @@ async fn force_ends_a_run_whose_runner_is_out_of_reach_and_refuses_it_when_it_re
 
     cast.runner.exited().await;
     cast.agent.exited().await;
-    until("the run to close", async || world.database.head(&run).await.is_null()).await;
+    world.database.closed(&run).await;
     assert_eq!(elsewhere.show(&run).await["finished_at"], stopped["finished_at"]);
     assert_eq!(elsewhere.transcript(&run).await, transcript);
     assert_eq!(world.tools.calls().len(), 0);
@@ -112,7 +112,7 @@ async fn a_filter_stops_the_runs_that_match_on_every_server_and_no_others() {
     }
     let operator = world.api();
     operator.decision_of(&runs[2]).await;
-    let acme = operator.with_token(&operator.issue_token("acme", "write").await.1);
+    let acme = operator.as_company("acme", "write").await;
     operator.post("/v1/runs/stop", json!({})).await.expect_problem(400, "invalid_request");
 
     let mut runs = &runs[..];

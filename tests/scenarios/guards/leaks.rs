@@ -39,19 +39,20 @@ async fn nothing_secret_shows_through_a_whole_run_and_a_takeover(world: World) {
     let secret = first.request(Method::PUT, "/v1/admin/companies/acme/secrets/key");
     let value = json!({ "value": format!("{FOR_THE_AGENT}-by-acme") });
     Reply::of(secret.json(&value)).await.expect(204);
-    let (token, _) = company_token(&first, "acme", "write").await;
+    let (_, token) = first.issue_token("acme", "write").await;
     let script = r#"leak THEIRS; think classified; text classified; ask classified;
         tool charge {"card":"classified"}; touch called; gate end"#;
     let fields = json!({ "task": "plain-name", "metadata": CONTENT, "criteria": [CONTENT] });
     let run = first.with_token(&token).start_with(script, fields).await;
-    let (decision, view) = (decision_of(&first, &run).await, view_token(&first, &run).await);
+    let (decision, view) =
+        (decision_id(&first, &run).await, first.view_token(&run, json!({})).await);
     let mut metrics = text(&first.with_token(&metrics_token).get("/metrics").await.expect(200));
 
     first.kill().await;
     let in_json = [("RUST_LOG", "trace"), ("HOLDOVER_LOG_FORMAT", "json")];
     let second = world.serve_with(|serve| _ = serve.envs(in_json)).await;
     let acme = second.with_token(&token);
-    acme.post(&format!("/v1/runs/{run}/steer"), json!({ "text": CONTENT })).await.expect(202);
+    acme.steer(&run, CONTENT).await;
     acme.post(&format!("/v1/runs/{run}/steer"), json!({ CONTENT: CONTENT })).await.expect(400);
     let answer = json!({ "approve": true, "reason": CONTENT });
     acme.post(&format!("/v1/decisions/{decision}"), answer).await.expect(200);

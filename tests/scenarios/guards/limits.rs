@@ -168,7 +168,7 @@ async fn a_full_queue_and_a_full_server_refuse_a_run_and_store_nothing() {
     world.configure("max_runs = 2");
     let server = world.serve().await;
     cap_memory(&server);
-    server.post("/v1/admin/pauses", json!({ "agent": AGENT })).await.expect(204);
+    server.pause_agent(AGENT).await;
     let start = async |task| Reply::of(server.admission("finish", json!({ "task": task }))).await;
 
     for _ in 0..100 {

@@ -20,7 +20,7 @@ async fn any_text_comes_back_whole_from_every_field_after_a_takeover() {
     let fields =
         json!({ "company": "شركة", "task": "任务 🚀", "criteria": [AWKWARD], "metadata": input });
     let run = first.start_with(&script, fields).await;
-    let decision = format!("/v1/decisions/{}", decision_of(&first, &run).await);
+    let decision = format!("/v1/decisions/{}", decision_id(&first, &run).await);
     let steer = format!("/v1/runs/{run}/steer");
     first.post(&steer, json!({ "text": AWKWARD })).await.expect(202);
     first.kill().await;

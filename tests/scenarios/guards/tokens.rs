@@ -103,13 +103,13 @@ async fn console_session(api: &Api) -> Vec<(&'static str, String)> {
 async fn credentials(world: &World, server: &Server, run: &Run, other: &Run) -> Vec<Credential> {
     use Holder::*;
     let bearer = |token: &str| vec![("authorization", format!("Bearer {token}"))];
-    let of = async |company, access| company_token(server, company, access).await.0;
+    let of = async |company, access| server.issue_token(company, access).await.1;
     let (id, reader) = (server.ready().await, of("acme", "read").await);
 
-    let (revoked, revocation) = company_token(server, "acme", "write").await;
-    let orphaned_view = view_token(&server.with_token(&revoked), run).await;
+    let (revoked_id, revoked) = server.issue_token("acme", "write").await;
+    let orphaned_view = server.with_token(&revoked).view_token(run, json!({})).await;
     let orphaned_session = console_session(&server.with_token(&revoked)).await;
-    Reply::of(server.request(Method::DELETE, &revocation)).await.expect(204);
+    server.revoke_token(&revoked_id).await;
 
     let session = console_session(server).await;
     let cookie_as_view = format!("view_{}", session[0].1.split_once('=').unwrap().1);
@@ -132,9 +132,13 @@ async fn credentials(world: &World, server: &Server, run: &Run, other: &Run) -> 
         ("a peer's for another boot", Nobody, {
             bearer(&peer_credential(&world.key, &Uuid::new_v4().to_string()))
         }),
-        ("another run's view token", OtherViewer, bearer(&view_token(server, other).await)),
+        (
+            "another run's view token",
+            OtherViewer,
+            bearer(&server.view_token(other, json!({})).await),
+        ),
         ("another company's token", OtherCompany, bearer(&of("globex", "write").await)),
-        ("a view token", Viewer, bearer(&view_token(server, run).await)),
+        ("a view token", Viewer, bearer(&server.view_token(run, json!({})).await)),
         ("the metrics token", Scraper, bearer("for-prometheus")),
         ("a read-only token", Reader, bearer(&reader)),
         ("its session", Reader, console_session(&server.with_token(&reader)).await),
@@ -170,7 +174,7 @@ async fn every_route_gives_each_kind_of_credential_its_due_and_no_more() {
     let server = world.serve().await;
     let other = server.start_with("finish", json!({ "company": "acme" })).await;
     let run = server.start_with("tool charge", json!({ "company": "acme", "task": "books" })).await;
-    let (id, decision) = (server.ready().await, decision_of(&server, &run).await);
+    let (id, decision) = (server.ready().await, decision_id(&server, &run).await);
     let credentials = credentials(&world, &server, &run, &other).await;
     let document = server.get("/openapi.json").await.expect(200);
     let names = [("{run}", &*run.to_string()), ("{id}", &decision), ("{server}", &id)];
@@ -220,10 +224,10 @@ async fn every_route_gives_each_kind_of_credential_its_due_and_no_more() {
 async fn a_forged_cursor_shows_nothing_more_and_harms_nothing() {
     let world = World::new().await;
     let server = world.serve().await;
-    let globex = server.with_token(&company_token(&server, "globex", "write").await.0);
+    let globex = server.as_company("globex", "write").await;
     let own = globex.start("text naïve; gate end").await;
     let foreign = server.start("ask").await;
-    let decision = decision_of(&server, &foreign).await;
+    let decision = decision_id(&server, &foreign).await;
     globex.follow(&own).reads("naïve").await;
 
     for cursor in [foreign.to_string(), decision, Uuid::max().to_string(), Uuid::nil().to_string()]

@@ -56,6 +56,10 @@ impl Api {
         Reply::of(self.request(Method::POST, path).json(&body)).await
     }
 
+    pub async fn delete(&self, path: &str) -> Reply {
+        Reply::of(self.request(Method::DELETE, path)).await
+    }
+
     /// Starts a run of the world's agent.
     pub async fn start(&self, script: &str) -> Run {
         self.start_with(script, json!({})).await
@@ -78,6 +82,39 @@ impl Api {
 
     pub async fn stop(&self, run: &Run, body: Value) -> Run {
         Run(self.post(&format!("/v1/runs/{run}/stop"), body).await.expect(202))
+    }
+
+    pub async fn steer(&self, run: &Run, text: &str) {
+        self.post(&format!("/v1/runs/{run}/steer"), json!({ "text": text })).await.expect(202);
+    }
+
+    pub async fn pause_agent(&self, agent: &str) {
+        self.post("/v1/admin/pauses", json!({ "agent": agent })).await.expect(204);
+    }
+
+    pub async fn resume_agent(&self, agent: &str) {
+        self.delete(&format!("/v1/admin/pauses?agent={agent}")).await.expect(204);
+    }
+
+    /// Returns a new company token's id and secret.
+    pub async fn issue_token(&self, company: &str, access: &str) -> (String, String) {
+        let request = json!({ "company": company, "access": access });
+        let issued = self.post("/v1/admin/tokens", request).await.expect(201);
+        ["id", "token"].map(|field| issued[field].as_str().unwrap().to_owned()).into()
+    }
+
+    pub async fn revoke_token(&self, id: &str) {
+        self.delete(&format!("/v1/admin/tokens/{id}")).await.expect(204);
+    }
+
+    /// The API as the holder of a new company token has it.
+    pub async fn as_company(&self, company: &str, access: &str) -> Self {
+        self.with_token(&self.issue_token(company, access).await.1)
+    }
+
+    pub async fn view_token(&self, run: &Run, body: Value) -> String {
+        let issued = self.post(&format!("/v1/runs/{run}/view-tokens"), body).await.expect(201);
+        issued["token"].as_str().unwrap().to_owned()
     }
 
     /// Waits for the run to be as `wanted`. Fails at once if it finishes or is held otherwise.
@@ -116,6 +153,10 @@ impl Api {
 
     pub async fn usage_receipts(&self, run: &Run) -> Vec<Value> {
         self.list(&format!("/v1/runs/{run}/usage"), "receipts").await
+    }
+
+    pub async fn open_decisions(&self, run: &Run) -> Vec<Value> {
+        self.list(&format!("/v1/decisions?run={run}"), "decisions").await
     }
 
     /// The array that a route returns in `field`.

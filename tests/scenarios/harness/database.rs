@@ -96,6 +96,11 @@ impl Database {
         self.rows_of("heads", run).await.pop().unwrap_or_default()
     }
 
+    /// Waits until the run is closed, and so needs no server any more.
+    pub async fn closed(&self, run: &Run) {
+        until(&format!("run {run} to be closed"), async || self.head(run).await.is_null()).await;
+    }
+
     pub async fn rows_of(&self, table: &str, run: &Run) -> Vec<Value> {
         self.rows(&format!("SELECT * FROM {table} t WHERE run = '{run}' ORDER BY t::text")).await
     }

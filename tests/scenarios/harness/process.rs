@@ -40,6 +40,21 @@ impl Process {
         all.filter_map(|process| Self::find(process.pid)).filter(ours).collect()
     }
 
+    /// The live processes that work under this directory, or name it on their command lines.
+    pub fn all_under(dir: &Path) -> Vec<Self> {
+        let dir = dir.canonicalize().unwrap();
+        let is_there = |process: &procfs::process::Process| {
+            process.cmdline().unwrap_or_default().concat().contains(dir.to_str().unwrap())
+                || process.cwd().is_ok_and(|cwd| cwd.starts_with(&dir))
+        };
+        let all = procfs::process::all_processes().unwrap().flatten();
+        all.filter(is_there).filter_map(|process| Self::find(process.pid)).collect()
+    }
+
+    pub fn is_runner(self) -> bool {
+        self.flag("--runner-id").is_some()
+    }
+
     pub fn is_alive(self) -> bool {
         Self::find(self.pid) == Some(self)
     }

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::viewer::Viewer;
 use super::world::Cast;
-use super::{Api, Run, World, until};
+use super::{Api, Run, World};
 
 pub struct Trial<'a> {
     pub run: Run,
@@ -46,8 +46,7 @@ impl<'a> Trial<'a> {
         for (part, expected) in self.undisturbed.as_object().unwrap() {
             assert_eq!(&disturbed[part], expected, "{part}, against an undisturbed run's");
         }
-        let database = &self.world.database;
-        until("the run to be closed", async || database.head(&self.run).await.is_null()).await;
+        self.world.database.closed(&self.run).await;
         let run = api.show(&self.run).await;
         assert_eq!(run["runner"]["pid"], self.cast.runner.pid);
         assert_eq!(run["runner"]["agent_pid"], self.cast.agent.pid);

@@ -201,10 +201,9 @@ impl World {
     }
 
     pub fn runners(&self) -> Vec<Process> {
-        let is_runner = |process: Process| process.flag("--runner-id").is_some();
         // Until it execs, a Runner's child has the same command line.
-        let is_first = |process: Process| !process.parent().is_some_and(is_runner);
-        self.processes().into_iter().filter(|it| is_first(*it) && is_runner(*it)).collect()
+        let is_first = |process: Process| !process.parent().is_some_and(Process::is_runner);
+        self.processes().into_iter().filter(|it| is_first(*it) && it.is_runner()).collect()
     }
 
     /// Plays a scenario, and fails it if there are ever two Runners at once.

@@ -2,11 +2,10 @@
 
 use std::process::Command;
 
-use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
 use tempfile::TempDir;
 
 use crate::cli::job::Job;
+use crate::harness::process::Process;
 use crate::harness::*;
 
 /// A machine may be too slow for these, or a debug build too large.
@@ -35,16 +34,14 @@ impl Scratch {
         Job::start(command.env("TMPDIR", self.0.path()))
     }
 
-    /// With their command lines.
-    fn processes(&self) -> Vec<(i32, String)> {
-        let all = procfs::process::all_processes().unwrap().flatten();
-        let all = all.filter_map(|process| Some((process.pid, process.cmdline().ok()?.join(" "))));
-        all.filter(|(_, command)| command.contains(self.0.path().to_str().unwrap())).collect()
+    fn processes(&self) -> Vec<Process> {
+        Process::all_under(self.0.path())
     }
 
     #[track_caller]
     fn assert_nothing_is_left(&self) {
-        assert_eq!(self.processes(), []);
+        let running: Vec<_> = self.processes().into_iter().map(Process::arguments).collect();
+        assert!(running.is_empty(), "{running:?}");
         assert_eq!(std::fs::read_dir(&self.0).unwrap().count(), 0);
     }
 }
@@ -52,9 +49,7 @@ impl Scratch {
 /// A failed test kills its command, which then cannot end its Runners.
 impl Drop for Scratch {
     fn drop(&mut self) {
-        for (pid, _) in self.processes() {
-            let _ = kill(Pid::from_raw(pid), Signal::SIGKILL);
-        }
+        self.processes().into_iter().for_each(|process| process.signal(SIGKILL));
     }
 }
 
@@ -197,8 +192,8 @@ async fn chaos_breaks_no_promise() {
 async fn chaos_that_is_interrupted_leaves_its_logs_and_nothing_else() {
     let (scratch, logs) = (Scratch::new(), TempDir::new().unwrap());
     let job = scratch.start("chaos --runs 1 --servers 1 --logs", &[logs.path().to_str().unwrap()]);
-    let is_runner = |(_, command): &(i32, String)| command.contains("--run-id");
-    until("a Runner to start", async || scratch.processes().iter().any(is_runner)).await;
+    until("a Runner to start", async || scratch.processes().into_iter().any(Process::is_runner))
+        .await;
 
     job.process.signal(Signal::SIGINT);
 

@@ -8,11 +8,9 @@ use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener};
 use std::path::{Path, PathBuf};
 
-use reqwest::Method;
 use serde::{Deserialize, Serialize};
 
 use super::close_run;
-use crate::harness::api::Reply;
 use crate::harness::*;
 
 /// Sealed records and fingerprints hold absolute paths, so every fixture's world is reached here.
@@ -68,7 +66,7 @@ async fn write(dir: &Path) {
     let failed = server.start_with("say 2; fail No luck", json!({ "metadata": { "n": 1 } })).await;
     server.reaches(&failed, "failed").await;
     let earlier = close_run(&world, &server, "moved", "text Remember me").await;
-    server.post("/v1/admin/pauses", json!({ "agent": "other" })).await.expect(204);
+    server.pause_agent("other").await;
     let queued = server.start_with("context", json!({ "task": "moved", "agent": "other" })).await;
     let interrupted = server.start("say 3; finish Early; ask").await;
     server.reaches(&interrupted, "waiting").await;
@@ -154,7 +152,7 @@ async fn open_and_continue(dir: &Path) {
     assert_eq!(follow_up["usage"]["input_tokens"], 1);
 
     let queued = Run(fixture.queued);
-    Reply::of(server.request(Method::DELETE, "/v1/admin/pauses?agent=other")).await.expect(204);
+    server.resume_agent("other").await;
     server.succeeded(&queued).await;
     assert!(server.said(&queued).await[0].contains("agent: Remember me"));
 

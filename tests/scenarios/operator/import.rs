@@ -176,7 +176,7 @@ async fn an_open_call_is_not_repeated_and_an_unverified_runner_is_not_dead() {
     assert_eq!(run["result"]["disposition"], "unreported");
     assert_eq!((remains.calls.as_str(), world.tools.calls().len()), ("upsert\n", 0));
     remains.runner.exited().await;
-    until("the run to close", async || world.database.head(&run).await.is_null()).await;
+    world.database.closed(&run).await;
 }
 
 #[tokio::test]
@@ -205,7 +205,7 @@ async fn what_the_file_lacks_is_marked_absent_and_a_bad_file_changes_nothing() {
         let detail = import(&server, "", &state).await.expect_problem(422, "not_importable");
         assert!(detail.contains(problem) && !detail.contains("secret"), "{detail}");
     }
-    server.post("/v1/admin/pauses", json!({ "agent": AGENT })).await.expect(204);
+    server.pause_agent(AGENT).await;
     server.start_with("say 1", json!({ "task": "taken" })).await;
     let taken = import(&server, "&task=taken", &state).await.expect_problem(422, "not_importable");
     assert_contains(&taken, &["That task exists"]);
@@ -247,7 +247,7 @@ async fn a_turn_that_had_ended_is_recorded_and_its_runner_retired() {
     assert_eq!([&run["status"], &run["result"]["summary"]], ["succeeded", "Long ago"]);
     assert_eq!(server.said(&run).await, [words(3)]);
     remains.runner.exited().await;
-    until("the run to close", async || world.database.head(&run).await.is_null()).await;
+    world.database.closed(&run).await;
     assert_eq!(server.get("/v1/admin/companies/acme").await.expect(200)["spent"]["tokens"], 11);
 }
 

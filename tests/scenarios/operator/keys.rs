@@ -64,7 +64,7 @@ async fn the_key_is_rotated_under_a_live_turn() {
 async fn a_rewrap_is_resumed_and_passes_over_a_damaged_key() {
     let world = World::new().await;
     let (server, shell) = (serve(&world, &both(&world)).await, Shell(&world));
-    server.post("/v1/admin/pauses", json!({ "agent": AGENT })).await.expect(204);
+    server.pause_agent(AGENT).await;
     let damaged = server.start("say 1").await;
     for _ in 0..510 {
         server.start("say 1").await;

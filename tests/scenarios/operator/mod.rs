@@ -1,8 +1,9 @@
-//! What an operator does between runs: keys, readiness, pruning, imports and upgrades.
+//! What an operator does and watches: keys, readiness, pruning, imports, upgrades and metrics.
 
 mod formats;
 mod import;
 mod keys;
+mod metrics;
 mod readiness;
 mod retention;
 mod secrets;
@@ -16,7 +17,7 @@ use crate::harness::*;
 async fn close_run(world: &World, api: &Api, task: &str, script: &str) -> Run {
     let run = api.start_with(script, json!({ "task": task })).await;
     api.succeeded(&run).await;
-    until("the run to close", async || world.database.head(&run).await.is_null()).await;
+    world.database.closed(&run).await;
     api.show(&run).await
 }
 
@@ -24,8 +25,7 @@ async fn close_run(world: &World, api: &Api, task: &str, script: &str) -> Run {
 async fn upkeep_is_the_operators_alone() {
     let world = World::new().await;
     let server = world.serve().await;
-    let token = server.post("/v1/admin/tokens", json!({ "company": "acme", "access": "write" }));
-    let company = server.with_token(token.await.expect(201)["token"].as_str().unwrap());
+    let company = server.as_company("acme", "write").await;
 
     for (method, path) in [
         (Method::GET, "readiness"),

@@ -48,7 +48,7 @@ async fn what_nothing_can_continue_goes_and_the_rest_stays() {
     let newest = close_run(&world, &server, "chat", "say 2").await;
     let steered = server.start_with("steered; usage 5 1; touch made", json!({ "task": "over" }));
     let steered = server.reaches(&steered.await, "running").await;
-    server.post(&format!("/v1/runs/{steered}/steer"), json!({ "text": "Left" })).await.expect(202);
+    server.steer(&steered, "Left").await;
     let steered = server.succeeded(&steered).await;
     world.runners_exited().await;
     let warm = server.start_with("say 1", json!({ "agent": "warm" })).await;
@@ -88,7 +88,7 @@ async fn runs_go_only_on_request_and_never_from_a_history_or_a_total() {
     reset(&server, "chat").await;
     let remembered = close_run(&world, &server, "chat", "text Remember me; usage 7 1").await;
     let moved = server.start_with("say 1", json!({ "task": "chat", "agent": "other" })).await;
-    until("the run to close", async || world.database.head(&moved).await.is_null()).await;
+    world.database.closed(&moved).await;
     let totals = async || server.get("/v1/admin/companies/default").await.expect(200);
     let spent = totals().await;
     assert_eq!(spent["spent"]["tokens"], 42);
@@ -115,7 +115,7 @@ async fn each_start_up_prunes_a_bounded_stretch_and_the_next_goes_on() {
     world.configure("agents.paused.scripted = true");
     let server = world.serve().await;
     let early = close_run(&world, &server, "early", "say 1").await;
-    server.post("/v1/admin/pauses", json!({ "agent": "paused" })).await.expect(204);
+    server.pause_agent("paused").await;
     let admit = async |_| {
         for _ in 0..100 {
             server.start_with("say 1", json!({ "agent": "paused" })).await;

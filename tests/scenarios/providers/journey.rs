@@ -78,7 +78,7 @@ async fn journey(provider: Provider) {
     // A Stop ends the Runner, so the next one has to resume the conversation.
     let third = c.start_with("touch working; gate never", task()).await;
     world.workspace.take("working").await;
-    c.post(&format!("/v1/runs/{third}/steer"), json!({ "text": "Hurry" })).await.expect(202);
+    c.steer(&third, "Hurry").await;
     let goal = json!({ "action": "set", "objective": "Win" });
     c.post(&format!("/v1/runs/{third}/goal"), goal).await.expect(202);
     c.follow(&third).when("both to be refused", |seen| seen.named("notice").len() == 2).await;

@@ -42,10 +42,8 @@
 use std::time::Duration;
 
 use futures::StreamExt;
-use reqwest::Method;
 
 use super::task::*;
-use crate::harness::api::Reply;
 use crate::harness::database::CHECKPOINT;
 use crate::harness::wiretap::Wiretap;
 use crate::harness::*;
@@ -223,8 +221,7 @@ async fn f18_waits_that_end_during_a_drain_are_picked_up() {
     first.open_gate();
     tokio::time::sleep(Duration::from_secs(3)).await;
     assert!(!queued.has_begun());
-    let resumed = Reply::of(server.request(Method::DELETE, "/v1/admin/drain")).await;
-    assert!(resumed.status < 300, "{resumed:?}");
+    server.delete("/v1/admin/drain").await.expect(200);
 
     assert_eq!(queued.play(&server).await, cast);
     idle_cast.runner.exited().await;
@@ -248,7 +245,7 @@ async fn f21_a_field_from_a_newer_release_is_not_shown() {
 async fn f22_a_burst_of_checkpoints_shares_statements_and_starves_no_request() {
     let world = World::new().await;
     let server = world.serve().await;
-    server.post("/v1/admin/pauses", json!({ "agent": AGENT })).await.expect(204);
+    server.pause_agent(AGENT).await;
     let admissions = futures::stream::iter(0..300).map(|_| server.start("finish"));
     let runs: Vec<_> = admissions.buffered(4).collect().await;
     world.database.settled().await;

@@ -7,14 +7,13 @@ const WINDOW: usize = 32;
 
 /// Admits runs behind a pause and stops them, so that none reaches a turn.
 async fn untouched_runs(task: &Task<'_>, server: &Server, count: usize) {
-    server.post("/v1/admin/pauses", json!({ "agent": AGENT })).await.expect(204);
+    server.pause_agent(AGENT).await;
     for _ in 0..count {
         let turn = task.admit(server).await;
         server.stop(&turn.run, json!({})).await;
         turn.closed().await;
     }
-    let resume = server.request(reqwest::Method::DELETE, "/v1/admin/pauses");
-    api::Reply::of(resume.query(&[("agent", AGENT)])).await.expect(204);
+    server.resume_agent(AGENT).await;
 }
 
 #[tokio::test]

@@ -187,8 +187,7 @@ impl Turn<'_> {
 
     /// Waits until it needs no server any more.
     pub async fn closed(&self) {
-        let is_closed = async || self.world.database.head(&self.run).await.is_null();
-        until(&format!("{} to be closed", self.name), is_closed).await;
+        self.world.database.closed(&self.run).await;
     }
 
     /// Waits for a hold, checks its code, and returns it.

@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 
 use reqwest::Method;
 
-use super::{company_token, holder_of, viewer_of};
 use crate::harness::api::Reply;
 use crate::harness::{AGENT, Api, Run, Value, World, json};
 
@@ -88,8 +87,8 @@ impl Operation<'_> {
 async fn each_route_takes_the_tokens_that_it_says(document: &Document, api: &Api, run: &Run) {
     let callers = [
         ("nobody", api.with_token("")),
-        ("view", viewer_of(api, run, json!({})).await),
-        ("company", holder_of(api, &company_token(api, "acme", "write").await)),
+        ("view", api.with_token(&api.view_token(run, json!({})).await)),
+        ("company", api.as_company("acme", "write").await),
         ("operator", api.clone()),
     ];
     let mut ids = BTreeSet::new();

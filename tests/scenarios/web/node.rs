@@ -8,7 +8,6 @@ use reqwest::Method;
 use tokio::net::TcpStream;
 use tokio::process::Command;
 
-use super::holder_of;
 use crate::harness::api::Reply;
 use crate::harness::world::new_key;
 use crate::harness::{Api, Run, World, json, peers, until, words};
@@ -55,7 +54,7 @@ async fn the_node_app_gets_its_answer_and_its_webhook_through_a_server_kill() {
         app.request(Method::POST, "/questions").body("say 9 gate go after 4; finish Blue.");
     let asked = Reply::of(question).await.expect(200);
     let run = Run(json!({ "id": asked["run"] }));
-    let page = holder_of(&world.api(), &asked).follow(&run);
+    let page = world.api().with_token(asked["token"].as_str().unwrap()).follow(&run);
     let path = format!("/answers/{run}");
     let (answer, _second) = tokio::join!(app.get(&path), async {
         page.reads("w3").await;

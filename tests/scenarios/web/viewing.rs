@@ -2,7 +2,6 @@
 
 use reqwest::Method;
 
-use super::{company_token, holder_of, viewer_of};
 use crate::harness::api::Reply;
 use crate::harness::{SIGTERM, Value, World, json, words};
 
@@ -23,27 +22,26 @@ async fn a_view_token_reads_one_run_on_any_server_until_it_expires_or_its_maker_
     let (show, events) = (format!("/v1/runs/{run}"), format!("/v1/runs/{run}/events"));
     let make = format!("{show}/view-tokens");
 
-    let token = company_token(&first, "acme", "write").await;
-    let pass = holder_of(&first, &token).post(&make, json!({})).await.expect(201);
-    let page = holder_of(&second, &pass);
+    let (token_id, token) = first.issue_token("acme", "write").await;
+    let pass = first.with_token(&token).view_token(&run, json!({})).await;
+    let page = second.with_token(&pass);
     page.follow(&run).reads("w2").await;
     page.get(&format!("/v1/runs/{other}")).await.expect_problem(404, "not_found");
-    let mut altered = pass["token"].as_str().unwrap().to_owned();
+    let mut altered = pass;
     let last = altered.pop();
     altered.push(if last == Some('0') { '1' } else { '0' });
     second.with_token(&altered).get(&show).await.expect_problem(401, "unauthorized");
-    let stranger = holder_of(&first, &company_token(&first, "globex", "write").await);
+    let stranger = first.as_company("globex", "write").await;
     stranger.post(&make, json!({})).await.expect_problem(404, "not_found");
     first.post(&make, json!({ "seconds": 3601 })).await.expect_problem(400, "invalid_request");
 
     let stream = page.request(Method::GET, &events).send().await.unwrap();
-    let revoke = format!("/v1/admin/tokens/{}", token["id"].as_str().unwrap());
-    Reply::of(first.request(Method::DELETE, &revoke)).await.expect(204);
+    first.revoke_token(&token_id).await;
     assert_eq!(dismissal(stream).await["code"], "unauthorized");
     page.get(&show).await.expect_problem(401, "unauthorized");
 
     let (brief, stream) = crate::harness::eventually("a stream within a second", async || {
-        let brief = viewer_of(&first, &run, json!({ "seconds": 1 })).await;
+        let brief = first.with_token(&first.view_token(&run, json!({ "seconds": 1 })).await);
         let stream = brief.request(Method::GET, &events).send().await.unwrap();
         (stream.status() == 200).then_some((brief, stream))
     })
@@ -67,6 +65,22 @@ async fn a_view_token_reads_one_run_on_any_server_until_it_expires_or_its_maker_
 }
 
 #[tokio::test]
+async fn a_last_event_id_wins_over_after_unless_it_is_empty() {
+    let world = World::new().await;
+    let server = world.serve().await;
+    let run = server.succeeded(&server.start("say 3").await).await;
+    let has_prompt = async |last_event: &str| {
+        let request = server.request(Method::GET, &format!("/v1/runs/{run}/events?after=1.0"));
+        let stream = request.header("last-event-id", last_event).send().await.unwrap();
+        let events = stream.text().await.unwrap();
+        assert!(events.contains("event: end\n"), "{events}");
+        events.contains("event: prompt\n")
+    };
+    assert!(has_prompt("0.0").await);
+    assert!(!has_prompt("").await);
+}
+
+#[tokio::test]
 async fn a_transcript_of_several_pages_is_whole() {
     let world = World::new().await;
     let server = world.serve().await;
@@ -75,7 +89,7 @@ async fn a_transcript_of_several_pages_is_whole() {
     // Each is more than a page of the log.
     let steers = ["a", "b"].map(|letter| letter.repeat(300 << 10));
     for (sent, text) in (1..).zip(&steers) {
-        server.post(&format!("/v1/runs/{run}/steer"), json!({ "text": text })).await.expect(202);
+        server.steer(&run, text).await;
         let is_logged = async || server.transcript(&run).await.len() == 2 + sent;
         crate::harness::until("the steer to be logged", is_logged).await;
     }

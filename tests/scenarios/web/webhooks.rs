@@ -1,10 +1,8 @@
 //! Completion webhooks. The tools' endpoint stands in for the receiver.
 
-use reqwest::Method;
 use reqwest::header::HeaderMap;
 use standardwebhooks::Webhook;
 
-use crate::harness::api::Reply;
 use crate::harness::tools::Call;
 use crate::harness::world::new_key;
 use crate::harness::{Api, Value, World, eventually, json, until};
@@ -93,14 +91,13 @@ async fn a_delivery_that_is_given_up_is_kept_until_the_operator_retries_or_drops
     let next = format!("{DELIVERIES}?cursor={}", page["next_cursor"].as_str().unwrap());
     assert_eq!(server.list(&next, "deliveries").await[0]["webhook"], "gone");
 
-    let head_is_gone = async || world.database.head(&run).await.is_null();
-    until("the run to close", head_is_gone).await;
+    world.database.closed(&run).await;
     let everything = json!({ "older_than": "0s", "reset_idle": true, "delete_runs": true });
     let prune = async || server.post("/v1/admin/prune", everything.clone()).await.expect(200);
     assert_eq!(prune().await["runs"], 0);
 
-    let dropping = server.request(Method::DELETE, &format!("{DELIVERIES}?webhook=gone"));
-    assert_eq!(Reply::of(dropping).await.expect(200)["deliveries"], 1);
+    let dropped = server.delete(&format!("{DELIVERIES}?webhook=gone")).await;
+    assert_eq!(dropped.expect(200)["deliveries"], 1);
     let retried = server.post(&format!("{DELIVERIES}/retry"), json!({})).await.expect(200);
     assert_eq!(retried["deliveries"], 1);
     until("the delivery", async || owed(&server).await.is_empty()).await;

@@ -4,7 +4,7 @@ use actix_web::{HttpResponse, web};
 use serde_json::{Value, json};
 
 use super::script::{Dialect, Output};
-use super::{Item, Shared, each, spelled, text_of};
+use super::{Item, Shared, each, offered_name, text_of};
 
 pub(super) async fn respond(shared: web::Data<Shared>, body: web::Json<Value>) -> HttpResponse {
     let item = |message: &Value| match message["role"].as_str() {
@@ -35,8 +35,10 @@ impl Dialect for Chat {
             Output::Delta(text) => vec![chunk(json!({ "content": text }))],
             Output::Call { id, name, arguments } => {
                 self.finish_reason = "tool_calls";
-                let name =
-                    spelled(name, each(&request["tools"]).map(|tool| &tool["function"]["name"]));
+                let name = offered_name(
+                    name,
+                    each(&request["tools"]).map(|tool| &tool["function"]["name"]),
+                );
                 let function = json!({ "name": name, "arguments": arguments });
                 let call =
                     json!({ "index": 0, "id": id, "type": "function", "function": function });

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use uuid::Uuid;
 
 use super::script::{Dialect, Output};
-use super::{Item, Shared, each, spelled, text_of};
+use super::{Item, Shared, each, offered_name, text_of};
 
 pub(super) async fn respond(shared: web::Data<Shared>, body: web::Json<Value>) -> HttpResponse {
     let items: Vec<_> = each(&body["messages"]).flat_map(items).collect();
@@ -57,7 +57,7 @@ impl Dialect for Messages {
             }
             Output::Call { id, name, arguments } => {
                 self.stop_reason = "tool_use";
-                let name = spelled(name, each(&request["tools"]).map(|tool| &tool["name"]));
+                let name = offered_name(name, each(&request["tools"]).map(|tool| &tool["name"]));
                 vec![
                     start(json!({ "type": "tool_use", "id": id, "name": name, "input": {} })),
                     delta(json!({ "type": "input_json_delta", "partial_json": arguments })),

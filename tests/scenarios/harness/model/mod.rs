@@ -1,7 +1,7 @@
 //! The model behind real agents: loopback APIs that read each prompt as a script.
 //!
-//! It knows the scripted agent's steps but `ask`, `steered`, `activity` and `plan`. No argument may
-//! hold a `;`. `bulk NAME BYTES` calls a tool with so many `x` as its `text`.
+//! It knows the scripted agent's steps except `ask`, `steered`, `activity`, `plan` and `context`. No
+//! argument may hold a `;`. `bulk NAME BYTES` calls a tool with so many `x` as its `text`.
 
 mod chat;
 mod messages;
@@ -158,8 +158,8 @@ fn text_of(content: &Value) -> String {
     }
 }
 
-/// An agent puts the name of a tool's server before the tool's own.
-fn spelled<'a>(tool: &'a str, offered: impl Iterator<Item = &'a Value>) -> &'a str {
+/// The name under which a tool is offered: an agent puts that of the tool's server before it.
+fn offered_name<'a>(tool: &'a str, offered: impl Iterator<Item = &'a Value>) -> &'a str {
     let mut offered = offered.filter_map(Value::as_str).filter(|name| name.ends_with(tool));
     let is_it = |name: &&str| *name == tool || name.ends_with(&format!("_{tool}"));
     offered.find(is_it).unwrap_or(tool)

@@ -15,7 +15,8 @@ pub(super) async fn respond(
     let metadata = request.headers().get("x-codex-turn-metadata").unwrap();
     let metadata: Value = serde_json::from_slice(metadata.as_bytes()).unwrap();
     let mut body = body.0;
-    // For the models in its catalog, Codex lists the tools in the input. This one it asks for titles.
+    // For the models in its catalog, Codex lists the tools in the input. It asks the model named
+    // here only for titles, and such a request is known by having no tools.
     if body["tools"].is_null() && body["model"] != "gpt-5.6-luna" {
         body["tools"] =
             each(&body["input"]).flat_map(|item| each(&item["tools"])).cloned().collect();

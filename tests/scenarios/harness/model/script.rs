@@ -75,15 +75,14 @@ impl<D: Dialect> Response<D> {
 
     async fn step(&mut self, verb: &str, rest: &str, results: &[String]) -> Result<(), String> {
         let number = |text: &str| text.parse::<u64>().unwrap();
-        let words = |count| (0..number(count)).map(|index| format!("w{index} ")).collect();
+        let deltas = |text: &str| text.split_inclusive(' ').map(String::from).collect();
+        let words = |count: &str| deltas(&crate::harness::words(count.parse().unwrap()));
         match (verb, &rest.split_whitespace().collect::<Vec<_>>()[..]) {
             ("say", [count]) => self.message(words(count), None).await,
             ("say", [count, "gate", name, "after", after]) => {
                 self.message(words(count), Some((name, after.parse().unwrap()))).await;
             }
-            ("text", _) => {
-                self.message(rest.split_inclusive(' ').map(String::from).collect(), None).await;
-            }
+            ("text", _) => self.message(deltas(rest), None).await,
             ("echo", []) => self.message(results.last().cloned().into_iter().collect(), None).await,
             ("history", []) => self.message(vec![json!(self.turn.history).to_string()], None).await,
             ("pace", [ms]) => self.pace = Duration::from_millis(number(ms)),
