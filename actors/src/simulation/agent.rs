@@ -10,6 +10,7 @@ use holdover_protocol::catalog::FINISH_TOOL;
 use holdover_protocol::command::{Command, CommandType};
 use holdover_protocol::runner::{Draft, Outcome};
 use holdover_storage::RunId;
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::executor::{chance, now, up_to};
@@ -35,6 +36,18 @@ struct Turn {
     interrupted: bool,
 }
 
+/// What the agent needs of `run.prepare`, which is large.
+#[derive(Deserialize)]
+struct Prepare {
+    provider: Provider,
+}
+
+#[derive(Deserialize)]
+struct Provider {
+    #[serde(rename = "providerSessionId")]
+    session: Option<String>,
+}
+
 fn ending(event_type: &'static str) -> Vec<Draft> {
     [event_type, "run.terminal"].map(|it| Draft::new(it, &json!({}))).into()
 }
@@ -55,7 +68,7 @@ impl Agent {
         let mut witness = world.witness.borrow_mut();
         match (command.kind, &mut self.turn) {
             (CommandType::RunPrepare, _) => {
-                self.thread = payload()["provider"]["providerSessionId"].as_str().map(Into::into);
+                self.thread = command.payload.parse::<Prepare>().unwrap().provider.session;
             }
             (CommandType::SessionOpen, _) => {
                 self.thread.get_or_insert_with(|| format!("thread-{}", world.next_number()));

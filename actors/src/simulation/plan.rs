@@ -7,7 +7,6 @@ use holdover_config::{Config, Lifecycle, Name};
 use holdover_protocol::catalog::FINISH_TOOL;
 use holdover_storage::{RunId, SessionId};
 use serde_json::Value;
-use strum::VariantArray;
 
 use super::executor::{between, chance, pick, up_to};
 use super::{SECOND, World};
@@ -51,7 +50,7 @@ pub enum Step {
 }
 
 /// Something rare that drives a run to one of its limits, whether or not the storm is over.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::VariantArray)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Ordeal {
     /// Its agent begins with more calls at once than may be open.
     FloodOfCalls,
@@ -65,6 +64,21 @@ pub enum Ordeal {
     RunnersDie,
     /// Once its turn has begun, no attempt of its Runner's gets as far as a welcome.
     RunnerCutOff,
+}
+
+impl Ordeal {
+    /// Those that take thousands of steps are the rarest.
+    fn random() -> Option<Self> {
+        match between(0..300) {
+            0 => Some(Self::FloodOfCalls),
+            1 => Some(Self::FloodOfSteers),
+            2 => Some(Self::RunnerCutOff),
+            3..5 => Some(Self::RunnersDie),
+            5..8 => Some(Self::ToolsDown),
+            8..11 => Some(Self::EnvironmentDown),
+            _ => None,
+        }
+    }
 }
 
 pub struct Plan {
@@ -99,7 +113,7 @@ pub fn task(name: &str) -> Spec {
 impl Plan {
     pub fn random(world: &World, session: SessionId, task: &Spec) -> Rc<Self> {
         let call = |tool| Step::Call { tool, name: format!("call-{}", world.next_number()) };
-        let (mut script, ordeal) = (Vec::new(), chance(0.02).then(|| pick(Ordeal::VARIANTS)));
+        let (mut script, ordeal) = (Vec::new(), Ordeal::random());
         if ordeal == Some(Ordeal::FloodOfCalls) {
             // These stay open until someone approves them.
             script.extend((0..70).map(|_| call("refund")));

@@ -11,6 +11,7 @@ use crate::log::{Body, Entry};
 use crate::run::state::Part;
 use crate::simulation::incident::Incident;
 
+/// For one run.
 const MAX_LAUNCHES: u32 = 5;
 /// For one call, until an operator rules on it.
 const MAX_FAILED_REQUESTS: i32 = 5;
@@ -136,7 +137,7 @@ impl Witness {
         let limit = MAX_FAILED_REQUESTS + facts.claims - 1;
         let requests = *facts.requests.entry(call).and_modify(|sent| *sent += 1).or_insert(1);
         promise!(7, requests <= limit, "{name} was sent {requests} times");
-        self.tally.note_if(requests == limit, Incident::ToolRequestsAtLimit);
+        self.tally.note_if(requests == MAX_FAILED_REQUESTS, Incident::ToolRequestsAtLimit);
     }
 
     pub fn unanswered(&mut self, run: RunId, call: CallId) {
