@@ -135,9 +135,8 @@ impl Plan {
         Self::add(world, session, task, script, ordeal)
     }
 
-    /// A run whose turn ends at once.
-    pub fn silent(world: &World, session: SessionId, task: &Spec) -> Rc<Self> {
-        Self::add(world, session, task, Vec::new(), None)
+    pub fn scripted(world: &World, session: SessionId, task: &Spec, script: Vec<Step>) -> Rc<Self> {
+        Self::add(world, session, task, script, None)
     }
 
     fn add(

@@ -81,6 +81,10 @@ impl Call {
                         Attempted::Settled(outcome) => return Ok(outcome),
                         Attempted::Unsettled => continue,
                         Attempted::Forbidden => UNTIL_WOKEN,
+                        Attempted::Fenced => {
+                            report(CallEvent::Fenced);
+                            UNTIL_WOKEN
+                        }
                     }
                 }
                 Step::Wait(time_left) => {

@@ -17,12 +17,28 @@ use crate::lease::Busy;
 const RECEIPT_PATIENCE: Duration = Duration::from_secs(900);
 
 /// How an attempt went.
-pub(super) enum Attempted {
+pub(crate) enum Attempted {
     Settled(ToolOutcome),
     /// The stored attempts say what is next.
     Unsettled,
-    /// Not now: the run is paused, stopping or no longer ours.
+    /// Not now: the run is paused, stopping or over its budget.
     Forbidden,
+    /// The run is no longer this actor's.
+    Fenced,
+}
+
+impl Attempted {
+    /// Of an attempt that was not sent, after this answer to its intent.
+    pub fn unsent(permission: Permission) -> Self {
+        match permission {
+            Permission::Superseded => Self::Unsettled,
+            Permission::Fenced => Self::Fenced,
+            Permission::Granted
+            | Permission::Stopped
+            | Permission::Paused
+            | Permission::BudgetSpent => Self::Forbidden,
+        }
+    }
 }
 
 /// An attempt in flight. It outlives its run's actor, and keeps the server busy, so that a new
@@ -74,11 +90,7 @@ impl Flight {
         if permission == Permission::BudgetSpent {
             self.boot.enforce_budget(self.key.company());
         }
-        Ok(if permission == Permission::Superseded {
-            Attempted::Unsettled
-        } else {
-            Attempted::Forbidden
-        })
+        Ok(Attempted::unsent(permission))
     }
 
     async fn end(

@@ -5,7 +5,7 @@
 
 mod call;
 mod endpoint;
-mod flight;
+pub(crate) mod flight;
 mod function;
 pub(crate) mod plan;
 mod request;

@@ -172,6 +172,8 @@ impl Machine {
             CallEvent::UnderWay { deadline } => progress.deadline = Some(deadline),
             CallEvent::Uncertain { attempt } => progress.uncertain_attempt = Some(attempt),
             CallEvent::Settled(_) => {}
+            // Its Runner would wait here for ever, with nothing else to make this owner commit.
+            CallEvent::Fenced => self.volatile.release_wanted = true,
         }
         let attempt = progress.uncertain_attempt;
         // A hold is for one attempt, and ends when that is no longer the uncertain one.

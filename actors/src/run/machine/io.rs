@@ -92,6 +92,8 @@ pub enum CallEvent {
         attempt: i32,
     },
     Settled(ToolOutcome),
+    /// The database has refused an attempt's intent, since the run is no longer this owner's.
+    Fenced,
 }
 
 /// What the run's actor is to do.

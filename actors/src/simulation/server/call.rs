@@ -15,13 +15,8 @@ use crate::simulation::endpoint::{Request, receipt};
 use crate::simulation::executor::sleep;
 use crate::simulation::incident::Incident;
 use crate::tools::ToolOutcome;
+use crate::tools::flight::Attempted;
 use crate::tools::plan::{RECEIPT_MARGIN, Step, next_step, note_own_attempt};
-
-enum Attempted {
-    Settled(ToolOutcome),
-    Unsettled,
-    Forbidden,
-}
 
 fn open_receipt(receipt: Option<&[u8]>) -> ToolOutcome {
     serde_json::from_slice(receipt.unwrap()).unwrap()
@@ -64,6 +59,10 @@ impl Run {
                         Attempted::Settled(outcome) => return outcome,
                         Attempted::Unsettled => continue,
                         Attempted::Forbidden => Duration::MAX,
+                        Attempted::Fenced => {
+                            report(CallEvent::Fenced);
+                            Duration::MAX
+                        }
                     }
                 }
                 Step::Wait(time_left) => {
@@ -141,10 +140,7 @@ impl Run {
                 if permission == Permission::Granted || tries > 1 {
                     end(AttemptState::Unsent, None).await;
                 }
-                match permission {
-                    Permission::Superseded => Attempted::Unsettled,
-                    _ => Attempted::Forbidden,
-                }
+                Attempted::unsent(permission)
             };
             server.attempts_here.borrow_mut().retain(|id, here| (*id, *here) != (call, number));
             let _ = done.send(result);

@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use crate::simulation::executor::sleep;
 use crate::simulation::faults::Storm;
-use crate::simulation::plan::{self, Plan};
+use crate::simulation::plan::{self, Plan, Step};
 use crate::simulation::server::{Boot, Server};
+use crate::simulation::store::Claim;
 use crate::simulation::{SECOND, World, play};
 
 /// With no faults but its own. The seeds still vary the latencies and the order of tasks.
@@ -23,7 +24,7 @@ async fn start_server(world: &Rc<World>) -> (Rc<Server>, Rc<Boot>) {
 }
 
 fn first_run(world: &World) -> Rc<Plan> {
-    Plan::silent(world, world.new_id(), &plan::task("task"))
+    Plan::scripted(world, world.new_id(), &plan::task("task"), Vec::new())
 }
 
 /// Its task's first run is closed. Unlike that one, it is admitted without an owner.
@@ -32,7 +33,7 @@ async fn follow_up(world: &World, boot: &Rc<Boot>) -> Rc<Plan> {
     boot.clone().admit(first.clone()).await;
     sleep(60 * SECOND).await;
     assert!(world.store.borrow().runs[&first.run].head.is_none());
-    Plan::silent(world, first.session, &first.spec)
+    Plan::scripted(world, first.session, &first.spec, Vec::new())
 }
 
 fn begin_admission(world: &World, boot: &Boot, plan: &Plan) {
@@ -69,6 +70,27 @@ fn a_follow_up_that_lands_after_its_server_gave_up_is_announced() {
         let _busy = boot.busy().await.unwrap();
         begin_admission(&world, &boot, &plan);
         commit_admission(&world, &boot, &plan);
+    });
+}
+
+#[test]
+fn a_run_that_its_own_server_claims_again_unawares_does_not_wait_at_a_call_for_ever() {
+    play_calmly(async |world| {
+        let (_, boot) = start_server(&world).await;
+        let script = vec![Step::Call { tool: "note", name: "call".into() }, Step::Await];
+        let plan = Plan::scripted(&world, world.new_id(), &plan::task("task"), script);
+        boot.clone().admit(plan.clone()).await;
+        let waiting = || world.store.borrow().runs[&plan.run].summary.waiting.clone();
+        while waiting().is_none_or(|waiting| waiting.kind != "tool") {
+            sleep(Duration::from_micros(100)).await;
+        }
+        // An audit's claim, which its server gave up on long ago, lands between the call's commit
+        // and its intent.
+        world.execute(|store, witness| {
+            let locked = store.begin_claim(boot.id, &Claim::OwnExcept { driven: Vec::new() });
+            assert_eq!(store.commit_claim(boot.id, locked), [plan.run]);
+            witness.claimed(plan.run, boot.id);
+        });
     });
 }
 
