@@ -72,7 +72,7 @@ impl Api {
     }
 
     /// Takes a server out of rotation, and waits for the requests that are on their way. A server
-    /// that exits closes connections whose requests it has not begun to read.
+    /// that exits resets the connections that it has not accepted yet.
     pub async fn retire(&self, server: &ServerProcess) {
         self.balancer.remove(server);
         drop(self.unanswered.write().await);
