@@ -72,7 +72,8 @@ impl Drop for Viewer {
 }
 
 async fn follow(request: RequestBuilder, seen: watch::Sender<Seen>) {
-    let mut last_id = String::new();
+    const FIRST_PAUSE: Duration = Duration::from_millis(50);
+    let (mut last_id, mut pause) = (String::new(), FIRST_PAUSE);
     loop {
         let mut request = request.try_clone().unwrap();
         if !last_id.is_empty() {
@@ -94,11 +95,14 @@ async fn follow(request: RequestBuilder, seen: watch::Sender<Seen>) {
                 if event.event == "end" {
                     return;
                 }
+                pause = FIRST_PAUSE;
                 if !event.id.is_empty() {
                     last_id = event.id;
                 }
             }
         }
-        tokio::time::sleep(Duration::from_millis(50)).await;
+        tokio::time::sleep(pause).await;
+        // Each try holds a port for a minute, and a long outage would use them all up.
+        pause = (pause * 2).min(Duration::from_millis(500));
     }
 }

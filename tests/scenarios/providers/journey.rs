@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use super::lock::Reservation;
 use super::{Provider, finish};
 use crate::harness::*;
 
@@ -39,9 +40,10 @@ async fn journey(provider: Provider) {
          tool upsert; {charge}; {report}; text Done; touch ending; gate end"
     );
     let first = a.start_with(&script, json!({ "task": "t", "criteria": ["paid"] })).await;
+    let _ports = Reservation::of_session(&world, &first);
     let viewer = world.api().follow(&first);
-    world.workspace.take("began").await;
     let cast = world.cast(&a, &first).await;
+    world.workspace.take("began").await;
     a.kill().await;
     let heir = world.serve().await;
     world.tools.hold_replies();

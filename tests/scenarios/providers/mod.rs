@@ -2,6 +2,7 @@
 
 mod goals;
 mod journey;
+mod lock;
 mod slow;
 
 use std::fs;

@@ -14,10 +14,13 @@ use super::timers::Timer;
 use super::{Effect, Machine};
 use crate::environment::{Launch, Place};
 use crate::hold::{Action, HoldCode, Reason};
+use crate::run::later;
 use crate::run::result::{Failure, FailureCode};
 use crate::run::state::{Messages, Phase, RunnerRecord};
 
 const MAX_LAUNCHES: u32 = 5;
+/// A closed connection keeps its port for a minute, which the launches together must outlast.
+const PORTS_PAUSE: Duration = Duration::from_secs(20);
 
 impl Machine {
     /// Records a new Runner, with a new directory and so new sequences. The environment ends the
@@ -128,6 +131,16 @@ impl Machine {
             let message = format!("{MAX_LAUNCHES} Runners were launched, and the last {problem}");
             self.fail(Failure::new(FailureCode::StartFailed, message));
         }
+    }
+
+    /// The session's ports are the same at every launch, and any outgoing connection may have one.
+    pub(super) fn relaunch_for_ports(&mut self) {
+        self.relaunch(
+            "found the loopback ports in use with which it locks Claude's session. Set \
+             net.ipv4.ip_local_port_range to end below 49152 on its machine.",
+        );
+        let again = self.core.finished.is_none();
+        self.timers.set(Timer::Ports, again.then(|| later(self.now, PORTS_PAUSE)));
     }
 
     pub(super) fn on_start_overdue(&mut self) {

@@ -237,6 +237,8 @@ impl Machine {
                 Timer::Away => self.note_absence(),
                 Timer::Grace => self.on_grace_over(),
                 Timer::Start => self.on_start_overdue(),
+                // `advance` launches.
+                Timer::Ports => {}
                 Timer::Preparation => self.on_preparation_overdue(),
                 Timer::QuietCheck => self.ask_if_quiet(),
                 Timer::Stop => self.on_stop_overdue(),

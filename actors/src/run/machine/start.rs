@@ -4,12 +4,16 @@ use holdover_protocol::Identity;
 use holdover_protocol::command::{CommandResult, CommandType, Prompt};
 use holdover_storage::RunId;
 
+use super::timers::Timer;
 use super::{Effect, Machine};
 use crate::hold::{Action, HoldCode, Reason};
 use crate::log::Mark;
 use crate::run::result::{Failure, FailureCode};
 use crate::run::source::{Snapshot, Source};
 use crate::run::state::{Conversation, Part, Phase, RunnerRecord};
+
+/// How Paperclip's Runner says that it could not listen on the ports that lock a session of Claude's.
+const PORTS_IN_USE: &str = "classification=provider_lifetime_owned";
 
 impl Machine {
     /// Learns what the run continues. The first since its task began or was reset continues
@@ -62,6 +66,7 @@ impl Machine {
             && self.core.hold_code() != Some(HoldCode::EnvironmentUnreachable);
         match self.core.phase {
             _ if self.volatile.paused || self.volatile.release_wanted || held => {}
+            Phase::Ready if self.timers.get(Timer::Ports).is_some() => {}
             Phase::Ready if !self.volatile.asking_environment => self.plan_launch(),
             Phase::Opened if self.takes_commands() => self.start_turn(),
             _ => {}
@@ -90,7 +95,9 @@ impl Machine {
         };
         // A refusal would only be repeated.
         let may_pass = result.command_type == CommandType::SessionOpen && !result.is_refusal();
-        if may_pass && resuming.is_some() {
+        if may_pass && self.spec.is_under_acpx() && problem.contains(PORTS_IN_USE) {
+            self.relaunch_for_ports();
+        } else if may_pass && resuming.is_some() {
             // The reason can be long, so it goes to the log and not into the hold.
             self.log(Mark::Notice { message: format!("Resuming failed: {problem}") });
             let message = "The agent could not resume its session. The run's events say why.";

@@ -29,6 +29,8 @@ pub(super) enum Timer {
     Grace,
     /// A launch or a warm handoff is taking too long.
     Start,
+    /// The ports that the last launch found in use may be free.
+    Ports,
     /// The agent's `prepare` command is taking too long.
     Preparation,
     /// Ask again whether the agent is quiet.

@@ -89,6 +89,10 @@ impl Machine {
         } else if let Some(deadline) = self.timers.get(Timer::Preparation) {
             let remedy = format!("Its prepare command is running: holdover logs --runner {run}");
             ("runner", Some(deadline), remedy)
+        } else if let Some(deadline) = self.timers.get(Timer::Ports) {
+            let remedy = "The loopback ports with which Paperclip's Runner locks Claude's session \
+                          have to come free.";
+            ("runner", Some(deadline), remedy.into())
         } else if !in_turn {
             let remedy =
                 format!("Its Runner is starting, and has to reach {}", self.here.public_url);

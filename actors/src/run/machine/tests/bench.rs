@@ -33,9 +33,14 @@ pub struct Bench {
 }
 
 impl Bench {
+    /// A run of the scripted agent, with these further settings.
     pub fn admitted(agent: &str) -> Self {
+        Self::of_agent(&format!("scripted = true\n{agent}"))
+    }
+
+    pub fn of_agent(agent: &str) -> Self {
         let file = format!(
-            "environments.ssh = {{ destination = 'd', state_dir = '/s' }}\n[tools.pay]\nurl = 'http://t/'\n[agents.a]\nscripted = true\n{agent}"
+            "environments.ssh = {{ destination = 'd', state_dir = '/s' }}\n[tools.pay]\nurl = 'http://t/'\n[agents.a]\n{agent}"
         );
         let config = Config::parse(&file, "/c.toml".as_ref(), &|_| None).unwrap();
         let (name, agent) = config.agents.into_iter().next().unwrap();

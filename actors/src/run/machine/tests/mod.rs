@@ -223,6 +223,34 @@ fn an_agent_that_fails_to_open_a_new_session_is_launched_again() {
 }
 
 #[test]
+fn launches_that_find_claudes_ports_in_use_outlast_a_closed_connection() {
+    let mut bench = Bench::of_agent(
+        "paperclip_runner = ['r']\ncommand = ['/node', '/sidecar']\nmodel = 'm'\n\
+         permissions = 'allow'\npaperclip = { provider = 'claude', packages = '/p' }",
+    );
+    let alive = Presence::Alive(Process { pid: 7, start: 7 });
+    let message = "rejected (retryable=false, classification=provider_lifetime_owned)";
+    for launch in 1..=5 {
+        bench.presence(alive.clone());
+        bench.connect(None);
+        bench.complete(CommandType::RunPrepare, json!({}));
+        bench.complete(
+            CommandType::SessionOpen,
+            json!({ "status": "rejected", "message": message }),
+        );
+        if launch < 5 {
+            bench.wait(19, &alive);
+            assert_eq!(
+                (bench.machine.core.launches, bench.stored.status),
+                (launch, Status::Starting)
+            );
+            bench.wait(1, &alive);
+        }
+    }
+    assert_eq!((bench.machine.core.launches, bench.stored.status), (5, Status::Failed));
+}
+
+#[test]
 fn a_run_is_not_released_in_mid_launch() {
     let mut bench = Bench::admitted("");
     bench.input(Input::Release);
