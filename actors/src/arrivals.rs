@@ -55,6 +55,8 @@ impl<T: Clone> Queue<T> {
 }
 
 pub(crate) struct Arrivals {
+    /// Whether a Runner may dial under this run's name.
+    pub expected: Batched<()>,
     /// The checkpoint of the run that has the Runner which dials under this run's name.
     pub peeks: Batched<Arc<Head>>,
     /// Claims the run if it has no owner. It is then in [`Boot::runs`].
@@ -68,6 +70,7 @@ pub(crate) struct Arrivals {
 
 /// The other end of [`Arrivals`]. Nothing is answered until this is [served](Self::serve).
 pub(crate) struct ArrivalQueues {
+    expected: Queue<()>,
     peeks: Queue<Arc<Head>>,
     claims: Queue<()>,
     releases: Queue<()>,
@@ -75,20 +78,30 @@ pub(crate) struct ArrivalQueues {
 
 impl Arrivals {
     pub fn new() -> (Self, ArrivalQueues) {
-        let (peeks, claims, releases) = (batched(), batched(), batched());
+        let (expected, peeks, claims, releases) = (batched(), batched(), batched(), batched());
         let arrivals = Self {
+            expected: expected.0,
             peeks: peeks.0,
             claims: claims.0,
             releases: releases.0,
             import_lookup: Mutex::default(),
         };
-        (arrivals, ArrivalQueues { peeks: peeks.1, claims: claims.1, releases: releases.1 })
+        let queues = ArrivalQueues {
+            expected: expected.1,
+            peeks: peeks.1,
+            claims: claims.1,
+            releases: releases.1,
+        };
+        (arrivals, queues)
     }
 }
 
 impl ArrivalQueues {
     pub async fn serve(self, boot: Arc<Boot>) {
-        let (Self { peeks, claims, releases }, store) = (self, &boot.node.store);
+        let (Self { expected, peeks, claims, releases }, store) = (self, &boot.node.store);
+        let expect = async |runs: &[RunId]| {
+            Ok(store.on_active_tasks(runs).await?.into_iter().map(|run| (run, ())).collect())
+        };
         let peek = async |runs: &[RunId]| {
             let heads = store.peek_all_active(runs).await?;
             Ok(heads.into_iter().map(|(dialled, head)| (dialled, Arc::new(head))).collect())
@@ -98,6 +111,11 @@ impl ArrivalQueues {
             let notices = runs.iter().map(|run| Notice::Release { run: *run, asker: boot.id });
             store.notify_all(notices).await.map(|()| HashMap::new())
         };
-        tokio::join!(peeks.serve(peek), claims.serve(claim), releases.serve(release));
+        tokio::join!(
+            expected.serve(expect),
+            peeks.serve(peek),
+            claims.serve(claim),
+            releases.serve(release)
+        );
     }
 }

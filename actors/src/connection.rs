@@ -1,6 +1,7 @@
 //! One Runner's socket: the handshake, finding the run's owner, and then framing and encryption.
 
 mod dial;
+mod lobby;
 mod socket;
 
 use std::convert::Infallible;
@@ -23,6 +24,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio::time::{Instant, MissedTickBehavior, interval_at, timeout};
 
 pub(crate) use self::dial::{Ingress, keep_dialling};
+pub(crate) use self::lobby::Lobby;
 use self::socket::Socket;
 use crate::backoff::Backoff;
 use crate::boot::{Boot, RunHandle};

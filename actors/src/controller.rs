@@ -2,16 +2,15 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::time::Duration;
 
 use actix::{Arbiter, ArbiterHandle};
 use dashmap::DashMap;
 use holdover_config::Config;
-use holdover_storage::{CallId, ServerId, StorageError, Store, wait_for_database};
+use holdover_storage::{CallId, RunId, ServerId, StorageError, Store, wait_for_database};
 use parking_lot::RwLock;
 use rustls::pki_types::CertificateDer;
 use tokio::runtime::Handle;
-use tokio::sync::{Mutex, Semaphore, watch};
+use tokio::sync::{Mutex, watch};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use url::Url;
@@ -19,7 +18,7 @@ use url::Url;
 use crate::application::Application;
 use crate::backoff::Backoff;
 use crate::boot::Boot;
-use crate::connection::Greeter;
+use crate::connection::{Greeter, Lobby};
 use crate::environment::{Drivers, Host, Site};
 use crate::http::Clients;
 use crate::metrics::Metrics;
@@ -27,10 +26,6 @@ use crate::registry::Event;
 use crate::retention;
 use crate::run::machine::Surroundings;
 
-/// The most sockets that may be in their handshakes at once.
-const MAX_UNPROVEN_SOCKETS: usize = 1024;
-/// How long a further one waits for a place. A Runner that gives up sooner leaves the line.
-const GREETER_PATIENCE: Duration = Duration::from_secs(8);
 const MAX_ARBITERS: usize = 8;
 
 pub struct ControllerOptions {
@@ -70,7 +65,7 @@ pub(crate) struct Node {
     draining: AtomicBool,
     /// Keeps a drain and a resume from crossing.
     mode_change: Mutex<()>,
-    unproven_sockets: Arc<Semaphore>,
+    lobby: Lobby,
     arbiters: Vec<ArbiterHandle>,
     /// Counts the runs that were started, to give the arbiters their turns.
     spawned: AtomicUsize,
@@ -141,7 +136,7 @@ impl Controller {
             boot: RwLock::new(None),
             draining: AtomicBool::new(false),
             mode_change: Mutex::new(()),
-            unproven_sockets: Arc::new(Semaphore::new(MAX_UNPROVEN_SOCKETS)),
+            lobby: Lobby::new(),
             arbiters: (0..threads).map(|_| Arbiter::new().handle()).collect(),
             spawned: AtomicUsize::new(0),
             stopping: AtomicBool::new(false),
@@ -186,10 +181,14 @@ impl Controller {
         self.0.is_draining()
     }
 
-    /// A place for a Runner's socket, unless this server takes no more now.
-    pub async fn greeter(&self) -> Option<Greeter> {
-        let place = self.0.unproven_sockets.clone().acquire_owned();
-        let permit = tokio::time::timeout(GREETER_PATIENCE, place).await.ok()?.ok()?;
+    /// A place for a socket that has dialled for `run`, unless this server takes no more now.
+    pub async fn greeter(&self, run: Option<RunId>) -> Option<Greeter> {
+        let is_expected = async |run| match self.boot() {
+            Some(boot) if boot.runs.contains_key(&run) => true,
+            Some(boot) => matches!(boot.arrivals.expected.ask(run).await, Ok(Some(()))),
+            None => false,
+        };
+        let permit = self.0.lobby.enter(run, is_expected).await?;
         Some(Greeter { boot: self.boot().filter(|_| !self.is_draining())?, permit })
     }
 

@@ -14,11 +14,11 @@ pub(super) async fn upgrade(
     body: Payload,
 ) -> Reply {
     api.require_database()?;
-    let greeter = api.controller.greeter().await;
+    let run = run.map(Path::into_inner);
+    let greeter = api.controller.greeter(run).await;
     let busy = if api.controller.is_draining() { Code::Draining } else { Code::AtCapacity };
     let greeter = greeter.ok_or_else(|| Problem::new(busy, "This server takes no Runner now."))?;
     let (response, session, stream) = actix_ws::handle(&request, body).map_err(Problem::invalid)?;
-    let run = run.map(Path::into_inner);
     match crate::http::take_upgraded(&request, &response).await {
         Some(Ok(socket)) => drop(actix::spawn(greeter.serve_own(run, socket))),
         Some(Err(error)) => tracing::debug!(?run, %error, "a Runner left before its upgrade"),

@@ -140,6 +140,15 @@ impl Store {
         self.requests.map(sql, &[&runs], read).await
     }
 
+    /// Those of `runs` for which [`Self::peek_all_active`] would find a checkpoint.
+    pub async fn on_active_tasks(&self, runs: &[RunId]) -> Result<Vec<RunId>, StorageError> {
+        let sql = "SELECT asked FROM unnest($1::uuid[]) asked, LATERAL (
+                       SELECT parked, abandoned FROM heads
+                       WHERE task = (SELECT task FROM runs WHERE id = asked) ORDER BY number LIMIT 1
+                   ) head WHERE NOT (parked OR abandoned)";
+        self.requests.map(sql, &[&runs], |row| Ok(row.try_get(0)?)).await
+    }
+
     pub async fn inboxes(&self, runs: &[RunId]) -> Result<Vec<(RunId, Inbox)>, StorageError> {
         let sql = concat!("SELECT ", inbox_columns!(), inbox_tables!(), "WHERE h.run = ANY ($1)");
         self.requests.map(sql, &[&runs], |row| Ok((row.try_get("run")?, inbox_in(row)?))).await

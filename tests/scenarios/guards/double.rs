@@ -1,6 +1,7 @@
 //! The test itself in a Runner's place, so that it can send what no Runner would.
 
 use std::ffi::OsStr;
+use std::fmt::Display;
 
 use futures::{SinkExt, StreamExt};
 use holdover_protocol::channel::Channel;
@@ -33,7 +34,7 @@ pub struct Socket(pub WebSocketStream<TcpStream>);
 
 impl Socket {
     /// `None` if the server takes no socket now.
-    pub async fn open(server: &Server, run: &Run) -> Option<Self> {
+    pub async fn open(server: &Server, run: impl Display) -> Option<Self> {
         let url = format!("ws://{}{CONNECT_PATH}/{run}", server.address);
         let stream = TcpStream::connect(server.address).await.unwrap();
         stream.set_nodelay(true).unwrap();

@@ -8,6 +8,7 @@ use actix_web::HttpResponse;
 use actix_web::web::{Bytes, post};
 use futures::future::join_all;
 use futures::stream;
+use holdover_storage::RunId;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
@@ -29,6 +30,11 @@ fn cap_memory(server: &Server) {
     let used = procfs::process::Process::new(pid).unwrap().status().unwrap().vmdata.unwrap() * 1024;
     let arguments = [format!("--pid={pid}"), format!("--data={}", used + SPARE_BYTES)];
     assert!(Command::new("prlimit").args(arguments).status().unwrap().success());
+}
+
+fn allow_many_sockets() {
+    let (_, most) = getrlimit(Resource::RLIMIT_NOFILE).unwrap();
+    setrlimit(Resource::RLIMIT_NOFILE, most, most).unwrap();
 }
 
 /// Writes until the server will take no more.
@@ -138,8 +144,7 @@ async fn a_frame_past_its_limit_ends_the_connection_before_and_after_the_proof()
 
 #[tokio::test]
 async fn sockets_that_prove_nothing_are_closed_however_many_come() {
-    let (_, most) = getrlimit(Resource::RLIMIT_NOFILE).unwrap();
-    setrlimit(Resource::RLIMIT_NOFILE, most, most).unwrap();
+    allow_many_sockets();
     let world = World::new().await;
     let server = world.serve().await;
     let run = server.start("text Begun.; gate go; tool charge").await;
@@ -160,6 +165,39 @@ async fn sockets_that_prove_nothing_are_closed_however_many_come() {
     assert_eq!(tokio::join!(crowd, server.succeeded(&run)).1["generation"], 1);
     // Each has given its place back.
     server.succeeded(&server.start("finish").await).await;
+}
+
+#[tokio::test]
+async fn silent_strangers_who_keep_every_place_taken_are_refused_and_runners_are_not() {
+    allow_many_sockets();
+    let world = World::new().await;
+    let (owner, heir) = (world.serve().await, world.serve().await);
+    let run = owner.start("text Begun.; gate go; tool charge").await;
+    owner.follow(&run).reads("Begun.").await;
+    cap_memory(&heir);
+
+    let refused = Cell::new(0);
+    let stranger = async || {
+        loop {
+            if let Some(mut socket) = Socket::open(&heir, RunId::generate()).await {
+                socket.closed().await;
+            } else {
+                refused.set(refused.get() + 1);
+                tokio::time::sleep(TIME_FOR_A_HELLO).await;
+            }
+        }
+    };
+    let takeover = async {
+        // In a line, each of so few would have a place within a few seconds.
+        until("strangers to be refused", async || refused.get() >= 100).await;
+        owner.kill().await;
+        world.workspace.touch("go");
+        heir.succeeded(&run).await;
+    };
+    tokio::select! {
+        _ = join_all((0..2 * UNPROVEN_SOCKETS).map(|_| stranger())) => {}
+        () = takeover => {}
+    }
 }
 
 #[tokio::test]

@@ -87,6 +87,8 @@ impl Pair {
         let runs = sorted(self.keys.keys().copied());
         let heads = self.real.peek_all_active(&runs).await.unwrap();
         let model = sorted(runs.iter().filter_map(|run| Some((*run, self.model.active(*run)?))));
+        let expected = sorted(self.real.on_active_tasks(&runs).await.unwrap());
+        self.same("expected", expected, model.iter().map(|(asked, _)| *asked).collect());
         self.same("active", sorted(heads.iter().map(|(asked, head)| (*asked, head.run))), model);
     }
 
