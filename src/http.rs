@@ -27,6 +27,8 @@ use crate::tls::Transport;
 
 /// How long a new connection is kept from actix, if it says nothing.
 const FIRST_BYTES_TIMEOUT: Duration = Duration::from_secs(1);
+/// How long actix then waits for a request's head, before it answers 408.
+const HEAD_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Serves `routes`. Connections that are kept alive are closed once `closing` is cancelled.
 pub fn serve(
@@ -42,6 +44,7 @@ pub fn serve(
         let (closing, tls) = (closing.clone(), tls.clone());
         let http = HttpService::build()
             .graceful_shutdown_signal(move || after_first_read(closing.clone()))
+            .client_request_timeout(HEAD_TIMEOUT)
             .client_disconnect_timeout(Duration::from_secs(1))
             // Otherwise a viewer that has left is noticed only by a write.
             .h1_allow_half_closed(false)
@@ -144,6 +147,8 @@ impl AsyncWrite for Lent {
 
 #[cfg(test)]
 mod tests {
+    use std::thread;
+
     use tokio::io::AsyncReadExt;
 
     use super::*;
@@ -162,5 +167,40 @@ mod tests {
         let read = client.read_to_string(&mut reply).await;
         handle.stop(false).await;
         assert!(reply.starts_with("HTTP/1.1 404"), "{read:?} {reply}");
+    }
+
+    /// actix counts its timeout from a cached time, which is stale just after a thaw.
+    #[actix_web::test]
+    async fn a_server_that_was_frozen_answers_a_request_that_arrived_meanwhile() {
+        let (listener, frozen) = (bind("127.0.0.1:0").unwrap(), CancellationToken::new());
+        let (address, freezing) = (listener.local_addr().unwrap(), frozen.clone());
+        let freeze = move || {
+            freezing.cancel();
+            thread::sleep(HEAD_TIMEOUT + Duration::from_secs(1));
+            HttpResponse::Ok()
+        };
+        let server = serve(listener, None, CancellationToken::new(), move |routes| {
+            routes.route("/freeze", actix_web::web::to(freeze.clone()));
+        });
+        let server = server.unwrap();
+        let handle = server.handle();
+        actix::spawn(server);
+        let send = async |path| {
+            let mut client = TcpStream::connect(address).await.unwrap();
+            let request = format!("GET {path} HTTP/1.1\r\nhost: a\r\nconnection: close\r\n\r\n");
+            client.write_all(request.as_bytes()).await.unwrap();
+            client
+        };
+        let _cause = send("/freeze").await;
+        frozen.cancelled().await;
+
+        // The workers take connections in turn, so one of these goes to the frozen one.
+        let workers = thread::available_parallelism().unwrap().get();
+        for mut client in futures::future::join_all((0..workers).map(|_| send("/"))).await {
+            let mut reply = String::new();
+            let read = client.read_to_string(&mut reply).await;
+            assert!(reply.starts_with("HTTP/1.1 404"), "{read:?} {reply}");
+        }
+        handle.stop(false).await;
     }
 }
