@@ -1,8 +1,10 @@
 //! What a page on another origin can do with a view token, and waiting for a result.
 
+use actix_web::web::post;
 use reqwest::Method;
 
 use crate::harness::api::Reply;
+use crate::harness::web::Web;
 use crate::harness::{SIGTERM, Value, World, json, words};
 
 /// The data of the event that ends a stream, which must be a problem.
@@ -62,6 +64,35 @@ async fn a_view_token_reads_one_run_on_any_server_until_it_expires_or_its_maker_
         let reply = from("https://app.example.net", method).await;
         assert!(!reply.headers.contains_key("access-control-allow-origin"));
     }
+}
+
+/// Checks go one at a time, so one that waited for its viewer to read would hold up all the others.
+#[tokio::test]
+async fn no_token_check_waits_for_a_viewer_that_has_stalled() {
+    let result = async || json!("x".repeat(1 << 20)).to_string();
+    let tool = Web::serve(move |routes| _ = routes.route("/", post().to(result)));
+    let world = World::new().await;
+    world.configure(&format!("tools.lookup.url = '{}'", tool.url));
+    let server = world.serve().await;
+    let open = async |script: &str| {
+        let run = server.start_with(script, json!({ "company": "acme" })).await;
+        let (id, token) = server.issue_token("acme", "read").await;
+        let request =
+            server.with_token(&token).request(Method::GET, &format!("/v1/runs/{run}/events"));
+        (id, request.send().await.unwrap().error_for_status().unwrap())
+    };
+    // More than the kernel buffers for a viewer.
+    let _stalled = open(&("tool lookup;".repeat(8) + "touch logged; gate never")).await;
+    let (token_id, reading) = open("gate never").await;
+    world.workspace.take("logged").await;
+    world.database.settled().await;
+
+    server.revoke_token(&token_id).await;
+
+    assert_eq!(dismissal(reading).await["code"], "unauthorized");
+    let both = "SELECT FROM pg_stat_statements WHERE query ^@ 'SELECT FROM tokens' AND calls >= 2";
+    crate::harness::until("both tokens to be checked", async || world.database.exists(both).await)
+        .await;
 }
 
 #[tokio::test]
