@@ -56,7 +56,9 @@ async fn a_wrong_key_holds_the_run_until_a_server_has_the_right_one() {
     let first = world.serve().await;
     let run = first.reaches(&start(&first, "say 3").await, "held").await;
     assert_eq!(run["hold"]["code"], "environment_unreachable");
-    assert!(run["hold"]["message"].as_str().unwrap().contains("401"), "{:#}", run.0);
+    // The stand-in quotes the key that it refuses.
+    let message = run["hold"]["message"].as_str().unwrap();
+    assert!(message.contains("401") && message.contains("Bearer [redacted]"), "{message}");
     first.end(SIGTERM).await;
     assert!(!format!("{}{}", run.0, first.log()).contains("dtn_wrong"));
 

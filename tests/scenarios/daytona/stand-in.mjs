@@ -214,7 +214,7 @@ async function answer(request) {
   const { pathname, searchParams: query } = new URL(request.url ?? "", url);
   const call = { query, body: await buffer(request), type: request.headers["content-type"] ?? "" };
   if (request.headers.authorization !== `Bearer ${settings.apiKey}`) {
-    throw new Refusal(401, "Invalid credentials");
+    throw new Refusal(401, `Invalid credentials: ${request.headers.authorization}`);
   }
   const refusal = pathname.startsWith("/api/") && faults.refuse.shift();
   if (refusal) throw new Refusal(refusal, "Try again later");
