@@ -188,6 +188,24 @@ async fn a_late_receipt_from_a_server_that_was_given_up_clears_the_hold() {
 }
 
 #[tokio::test]
+async fn a_call_whose_intent_is_fenced_by_its_own_servers_late_claim_is_made_once() {
+    let world = World::new().await;
+    let server = world.serve().await;
+    let run = server.begin(r#"gate call; tool charge {"cents":500}; echo"#, json!({})).await;
+    let lock = world.database.hold(NO_ATTEMPTS).await;
+    world.workspace.touch("call");
+    world.database.statement_blocked("INSERT INTO attempts").await;
+
+    // What a claim does that lands after its server has given up on it.
+    lock.batch_execute("UPDATE heads SET generation = generation + 1; COMMIT").await.unwrap();
+
+    server.succeeded(&run).await;
+    assert_eq!(world.tools.effects_of(&run), [json!({ "cents": 500 })]);
+    assert_eq!(server.echoed(&run).await, endpoints_reply());
+    world.expect_one_turn(&server, &run).await;
+}
+
+#[tokio::test]
 async fn reads_and_idempotent_calls_that_die_with_their_server_are_made_again() {
     let world = World::new().await;
     let owner = world.serve().await;
