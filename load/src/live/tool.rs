@@ -31,6 +31,12 @@ impl Endpoint {
         let server = HttpServer::new(app).workers(1).disable_signals().listen(listener)?.run();
         Ok(Self { url, _server: AbortOnDropHandle::new(tokio::spawn(server)) })
     }
+
+    /// The table of the tool at `/{name}`, with one further `setting`.
+    pub fn tool(&self, name: &str, setting: &str) -> String {
+        let url = &self.url;
+        format!("[tools.{name}]\nurl = '{url}/{name}'\ndescription = 'For load.'\n{setting}\n")
+    }
 }
 
 pub struct Tool {
@@ -52,12 +58,7 @@ impl Tool {
     }
 
     pub fn config(&self) -> String {
-        let tool = |name| {
-            let (url, approval) = (&self.endpoint.url, name == "guarded");
-            format!(
-                "[tools.{name}]\nurl = '{url}/{name}'\ndescription = 'For load.'\napproval = {approval}\n"
-            )
-        };
+        let tool = |name| self.endpoint.tool(name, &format!("approval = {}", name == "guarded"));
         ["noop", "text", "guarded", "broken"].map(tool).concat()
     }
 

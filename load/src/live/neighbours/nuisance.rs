@@ -180,13 +180,8 @@ impl BadTools {
 
     /// With the agent that calls them.
     pub fn config(&self) -> String {
-        let (names, url) = (["large", "endless", "stalled"], &self.0.url);
-        let tool = |name| {
-            format!(
-                "[tools.{name}]\nurl = '{url}/{name}'\ndescription = 'For load.'\ntimeout = '5m'\n"
-            )
-        };
-        names.map(tool).concat()
+        let names = ["large", "endless", "stalled"];
+        names.map(|name| self.0.tool(name, "timeout = '5m'")).concat()
             + &format!("[agents.nuisance]\nscripted = true\ntools = {names:?}\n")
     }
 }
