@@ -36,6 +36,9 @@ pub struct Core {
     pub runner: Option<RunnerRecord>,
     /// How many Runners have been tried.
     pub launches: u32,
+    /// The last one found its ports in use, so no other is launched before this.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ports_retry_at: Option<Timestamp>,
     /// The number of the last command to the current Runner.
     pub last_command: u64,
     /// Set from the start of the session's first turn on.

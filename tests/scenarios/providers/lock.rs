@@ -10,8 +10,8 @@ use crate::harness::*;
 const FIRST_PORT: u16 = 49_152;
 const PORTS: u16 = 16_384;
 
-/// While this lives, no new connection is given one of a session's ports. One that has it already
-/// lets go within a minute, and Holdover tries for longer than that.
+/// While this lives, no new connection is given one of a session's ports. A closed one that has it
+/// already lets go within a minute, and Holdover tries for longer than that.
 pub struct Reservation(Vec<TcpListener>);
 
 impl Reservation {
@@ -26,8 +26,10 @@ impl Reservation {
         let bind = |reserved: &TcpListener| {
             TcpListener::bind((Ipv4Addr::LOCALHOST, reserved.local_addr().unwrap().port())).ok()
         };
-        eventually("the session's ports to be free", async || self.0.iter().map(bind).collect())
-            .await
+        eventually("two of the session's ports to be free", async || {
+            Some(self.0.iter().filter_map(bind).collect::<Vec<_>>()).filter(|held| held.len() >= 2)
+        })
+        .await
     }
 }
 

@@ -140,7 +140,7 @@ impl Machine {
              net.ipv4.ip_local_port_range to end below 49152 on its machine.",
         );
         let again = self.core.finished.is_none();
-        self.timers.set(Timer::Ports, again.then(|| later(self.now, PORTS_PAUSE)));
+        self.core.ports_retry_at = again.then(|| later(self.now, PORTS_PAUSE));
     }
 
     pub(super) fn on_start_overdue(&mut self) {

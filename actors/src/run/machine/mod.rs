@@ -237,8 +237,7 @@ impl Machine {
                 Timer::Away => self.note_absence(),
                 Timer::Grace => self.on_grace_over(),
                 Timer::Start => self.on_start_overdue(),
-                // `advance` launches.
-                Timer::Ports => {}
+                Timer::Ports => self.core.ports_retry_at = None,
                 Timer::Preparation => self.on_preparation_overdue(),
                 Timer::QuietCheck => self.ask_if_quiet(),
                 Timer::Stop => self.on_stop_overdue(),

@@ -4,7 +4,6 @@ use holdover_protocol::Identity;
 use holdover_protocol::command::{CommandResult, CommandType, Prompt};
 use holdover_storage::RunId;
 
-use super::timers::Timer;
 use super::{Effect, Machine};
 use crate::hold::{Action, HoldCode, Reason};
 use crate::log::Mark;
@@ -66,7 +65,7 @@ impl Machine {
             && self.core.hold_code() != Some(HoldCode::EnvironmentUnreachable);
         match self.core.phase {
             _ if self.volatile.paused || self.volatile.release_wanted || held => {}
-            Phase::Ready if self.timers.get(Timer::Ports).is_some() => {}
+            Phase::Ready if self.core.ports_retry_at.is_some() => {}
             Phase::Ready if !self.volatile.asking_environment => self.plan_launch(),
             Phase::Opened if self.takes_commands() => self.start_turn(),
             _ => {}

@@ -104,6 +104,7 @@ impl Machine {
         self.timers
             .set(Timer::Duration, limit.map(|limit| replay.map_or(limit, |by| by.max(limit))));
         self.timers.set(Timer::Idle, idle);
+        self.timers.set(Timer::Ports, core.ports_retry_at);
         self.timers.set(Timer::CatchUp, self.catching_up_until());
     }
 

@@ -239,7 +239,9 @@ fn launches_that_find_claudes_ports_in_use_outlast_a_closed_connection() {
             json!({ "status": "rejected", "message": message }),
         );
         if launch < 5 {
-            bench.wait(19, &alive);
+            bench.wait(10, &alive);
+            bench.take_over(News::default());
+            bench.wait(9, &alive);
             assert_eq!(
                 (bench.machine.core.launches, bench.stored.status),
                 (launch, Status::Starting)
