@@ -190,6 +190,7 @@ async fn silent_strangers_who_keep_every_place_taken_are_refused_and_runners_are
     let takeover = async {
         // In a line, each of so few would have a place within a few seconds.
         until("strangers to be refused", async || refused.get() >= 100).await;
+        assert!(Socket::open(&heir, &run).await.is_some(), "a Runner was not let wait");
         owner.kill().await;
         world.workspace.touch("go");
         heir.succeeded(&run).await;

@@ -5,11 +5,11 @@ use reqwest::Method;
 
 use crate::harness::api::Reply;
 use crate::harness::web::Web;
-use crate::harness::{SIGTERM, Value, World, json, words};
+use crate::harness::{PATIENCE, SIGTERM, Value, World, json, words};
 
 /// The data of the event that ends a stream, which must be a problem.
 async fn dismissal(stream: reqwest::Response) -> Value {
-    let text = stream.text().await.unwrap();
+    let text = tokio::time::timeout(PATIENCE, stream.text()).await.expect("it stays open").unwrap();
     serde_json::from_str(text.rsplit_once("event: problem\ndata: ").expect(&text).1).unwrap()
 }
 
