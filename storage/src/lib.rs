@@ -61,7 +61,7 @@ pub use ids::{
 };
 pub use import::{ImportedRun, NewSession};
 pub use lock::LockSession;
-pub use log::Position;
+pub use log::{LogPage, Position};
 pub use notice::Notice;
 pub use readiness::{ActiveRun, RetainedSession};
 pub use retention::{Leftovers, Sweep};

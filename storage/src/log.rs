@@ -21,6 +21,12 @@ pub struct Position {
     pub text: i64,
 }
 
+pub struct LogPage<T> {
+    pub commits: Vec<T>,
+    /// As they are stored.
+    pub bytes: usize,
+}
+
 impl Store {
     /// The next few commits that hold anything beyond `after`, oldest first.
     pub async fn log_after<T: DeserializeOwned>(
@@ -28,7 +34,7 @@ impl Store {
         run: RunId,
         key: &RunKey,
         after: Position,
-    ) -> Result<Vec<T>, StorageError> {
+    ) -> Result<LogPage<T>, StorageError> {
         let sql = "SELECT marks, text, body FROM (
                        SELECT *, sum(length(body)) OVER (ORDER BY marks, text) - length(body) AS before
                        FROM log WHERE run = $1 AND (marks, text) > ($2, $3)
@@ -43,7 +49,7 @@ impl Store {
         run: RunId,
         key: &RunKey,
         before: Position,
-    ) -> Result<Vec<T>, StorageError> {
+    ) -> Result<LogPage<T>, StorageError> {
         let sql = "SELECT marks, text, body FROM (
                        SELECT *, sum(length(body)) OVER (ORDER BY marks DESC, text DESC)
                            - length(body) AS before
@@ -60,12 +66,15 @@ impl Store {
         key: &RunKey,
         from: Position,
         bytes: i64,
-    ) -> Result<Vec<T>, StorageError> {
+    ) -> Result<LogPage<T>, StorageError> {
         let read = |row: &tokio_postgres::Row| {
             let end = Position { marks: row.try_get(0)?, text: row.try_get(1)? };
-            Ok(key.open(Slot::Log(end), row.try_get(2)?)?)
+            let body: &[u8] = row.try_get(2)?;
+            Ok((key.open::<T>(Slot::Log(end), body)?, body.len()))
         };
         let params: Params = &[&run, &from.marks, &from.text, &PAGE_ROWS, &bytes];
-        self.requests.map(sql, params, read).await
+        let rows = self.requests.map(sql, params, read).await?;
+        let bytes = rows.iter().map(|(_, bytes)| bytes).sum();
+        Ok(LogPage { commits: rows.into_iter().map(|(commit, _)| commit).collect(), bytes })
     }
 }

@@ -39,7 +39,7 @@ async fn ending(store: &Store, run: RunId, key: &RunKey) -> Result<String, Stora
     let mut text = String::new();
     for _ in 0..MAX_PAGES_PER_RUN {
         let before = entries.first().map_or(Position { marks: i64::MAX, text: 0 }, |e| e.start);
-        let commits: Vec<Vec<Entry>> = store.log_before(run, key, before).await?;
+        let commits: Vec<Vec<Entry>> = store.log_before(run, key, before).await?.commits;
         entries.splice(..0, commits.into_iter().rev().flatten());
         text = render(&entries);
         let whole = entries.first().is_none_or(|first| first.start == Position::default());

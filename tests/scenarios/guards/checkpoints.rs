@@ -125,7 +125,7 @@ impl Owned {
             cursors: head.cursors,
             state: head.state.map(|state| key.open(Slot::State, &state).unwrap()),
             parts: head.parts.into_iter().map(part).collect(),
-            log: store.log_after(run, key, Position::default()).await.unwrap(),
+            log: store.log_after(run, key, Position::default()).await.unwrap().commits,
         }
     }
 }
